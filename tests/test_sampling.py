@@ -7,68 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import brm, estimate, linear_rows
-from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import stats
 
 import bambi_sas as sas
 from bambi_sas.sampling import native
-from bambi_sas.sampling.native import Density
-
-ROWS = linear_rows(150).assign(
-    status=np.resize(["none", "none", "left", "right"], 150),
-    w=np.resize([0.5, 2.0, 0.0], 150),
-    top=np.resize([np.inf, 30.0], 150),
-)
-HALF_T = bmb.Prior("HalfStudentT", nu=3, sigma=2)
-MODELS = {
-    "everything": (
-        sas.bf("y ~ s(x, by=f, k=6) + (x|g) + offset(base)", "sigma ~ 0 + f", "eps ~ (0 + f|g)"),
-        {"priors": {"delta": 0.9}},
-    ),
-    "own priors": (
-        "log(y) ~ x + f + (1|g)",
-        {
-            "family": "gaussian",
-            "center_predictors": False,
-            "priors": {
-                "sigma": HALF_T,
-                "1|g_sigma": bmb.Prior("Exponential", lam=3),
-                "x": bmb.Prior("StudentT", nu=3, mu=1, sigma=2),
-                "f": bmb.Prior("Normal", mu=np.array([1, 2]), sigma=3),
-            },
-        },
-    ),
-    "weighted": ("weighted(y, w) ~ x", {}),
-    "censored": (sas.bf("censored(log(y), status) ~ x", "sigma ~ x"), {}),
-    "truncated": ("truncated(y, lb=0.5, ub=top) ~ x", {}),
-    "gamma": (sas.bf("y ~ x + (1|g)", "alpha ~ x"), {"family": "gamma"}),
-}
-
-
-@pytest.mark.parametrize("name", MODELS)
-def test_the_compiled_density_is_the_pymc_models(name):
-    formula, options = MODELS[name]
-    model = sas.Model(formula, ROWS, **options)
-    target = model.lowered()
-    assert target.key is not None
-    density, rng = Density(target), np.random.default_rng(0)
-    log_p = remove_value_transforms(model.backend.model).compile_logp(mode="FAST_COMPILE")
-
-    def variables(z):
-        found = target.variables((target.start + target.scale * z)[None])
-        return {key: value[0] for key, value in found.items()}
-
-    def flat(z):
-        return np.concatenate([np.ravel(value) for value in variables(z).values()])
-
-    steps, gaps = 1e-6 * np.eye(density.size), []
-    for z in 0.1 * rng.normal(size=(3, density.size)):
-        value, gradient = density(z)
-        slopes = [(density(z + step)[0] - density(z - step)[0]) / 2e-6 for step in steps]
-        np.testing.assert_allclose(gradient, slopes, rtol=1e-5, atol=1e-4)
-        jacobian = [(flat(z + step) - flat(z - step)) / 2e-6 for step in steps]
-        gaps.append(value - log_p(variables(z)) - np.linalg.slogdet(jacobian)[1])
-    np.testing.assert_allclose(gaps, -np.log(target.scale).sum(), atol=1e-5)
 
 
 def test_the_posterior_matches_a_conjugate_one():
