@@ -1,0 +1,1 @@
+"""Machine code: compiling and caching it, and arithmetic that it can vectorise."""

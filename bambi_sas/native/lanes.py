@@ -1,0 +1,117 @@
+"""Kernels: functions of a block of rows at a time, and the loop that runs one over arrays.
+
+All values live in one flat buffer, in lanes of ``BLOCK`` rows. Constant offsets let LLVM prove
+that the lanes don't overlap, and the buffer fits in the first-level cache.
+
+A kernel takes the buffer, the number of rows, and whether gradients are wanted. It reads ``Y`` and
+its parameters, and writes ``OUT``, perhaps ``SIDE``, and the gradient of ``OUT`` in each parameter.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+
+from bambi_sas.native import compiler, simd
+
+BLOCK = 128
+# What is known of each row. The rest follow ``Y`` as they do in the sampler's layout.
+Y, UPPER, FLOOR, CEILING, HAS_ZERO, OUT, SIDE = (lane * BLOCK for lane in range(7))
+SCRATCH = tuple(lane * BLOCK for lane in range(7, 19))
+# Those of ``tails``, which other kernels call.
+RESERVED = tuple(lane * BLOCK for lane in range(19, 32))
+# Each parameter is followed by its gradient, so there is room for any number of them.
+FIRST, STEP, SLOPE = 32 * BLOCK, 2 * BLOCK, BLOCK
+# The last argument is the address of anything more that a kernel needs to know.
+SIGNATURE = types.void(types.int64, types.int64, types.int64, types.int64)
+_ENTRY = [
+    "def entry(work, rows, gradients, context):",
+    "kernel(carray(at(work), 2**30, np.float64), rows, gradients != 0{})",
+]
+
+
+def parameters(count: int) -> tuple[int, ...]:
+    """Return the lanes of the first few parameters."""
+    return tuple(FIRST + STEP * index for index in range(count))
+
+
+@simd.strict
+def buffer(count: int) -> np.ndarray:
+    """Return a buffer for ``count`` parameters that starts on a cache line."""
+    raw = np.empty(FIRST + STEP * count + 8)
+    return raw[(-simd.address(raw) & 63) // 8 :]
+
+
+@simd.inlined
+def copy(target: np.ndarray, to: int, source: np.ndarray, start: int, count: int) -> None:
+    """Copy ``count`` values, from ``start`` in one array to ``to`` in another."""
+    # Unsigned positions spare numba its test for a negative one, which stops vectorising.
+    for i in range(count):
+        target[np.uint64(to + i)] = source[np.uint64(start + i)]
+
+
+def compiled(kernel: Any, key: str | None, takes_context: bool = False) -> Any:
+    """Return a kernel as a C function, which is cached under ``key``."""
+    lines = [_ENTRY[0], _ENTRY[1].format(", context" * takes_context)]
+    return compiler.c_function(SIGNATURE, lines, key, kernel=kernel)
+
+
+def name_of(kernel: Any) -> str:
+    """Return the key of a kernel that is written by hand."""
+    return f"{kernel.__module__}.{kernel.__name__}"
+
+
+@functools.cache
+def address_of(kernel: Any) -> int:
+    """Return the address of a kernel's C function."""
+    return compiled(kernel, name_of(kernel)).address
+
+
+@compiler.callable_from_python("void(int64, int64[:, ::1], int64[::1], float64[:, ::1])")
+@simd.strict
+def _run(kernel: int, inputs: np.ndarray, shape: np.ndarray, out: np.ndarray) -> None:
+    """Run a kernel over arrays, each given as its address and its strides."""
+    work, length = buffer(len(inputs)), shape[-1]
+    starts = np.empty(len(inputs), np.int64)
+    for line in range(out.shape[1] // length):
+        for j in range(len(inputs)):
+            rest, starts[j] = line, inputs[j, 0]
+            for axis in range(len(shape) - 2, -1, -1):
+                starts[j] += rest % shape[axis] * inputs[j, 1 + axis]
+                rest //= shape[axis]
+        for start in range(0, length, BLOCK):
+            rows = min(BLOCK, length - start)
+            for j in range(len(inputs)):
+                source = numba.carray(simd.at(starts[j]), length, np.float64)
+                lane = FIRST + STEP * (j - 1) if j else Y
+                if inputs[j, -1]:
+                    copy(work, lane, source, start, rows)
+                else:
+                    value = source[0]
+                    for i in range(rows):
+                        work[np.uint64(lane + i)] = value
+            simd.call(kernel, simd.address(work), rows, 0, 0)
+            for j in range(len(out)):
+                copy(out[j], line * length + start, work, OUT + j * BLOCK, rows)
+
+
+def apply(kernel: Any, arrays: Sequence[Any], outputs: int = 1) -> np.ndarray:
+    """Return ``OUT``, and perhaps ``SIDE``, for ``Y`` and parameters that broadcast together."""
+    arrays = [np.asarray(array, dtype=float, order="C") for array in arrays]
+    shape = np.broadcast(*arrays).shape
+    # Lines are worked through singly, so short ones are joined.
+    if not shape or shape[-1] < 32:
+        arrays = [np.ascontiguousarray(np.broadcast_to(a, shape)).ravel() for a in arrays]
+    lines = np.broadcast(*arrays).shape
+    inputs = np.zeros((len(arrays), 1 + len(lines)), np.int64)
+    for row, array in zip(inputs, arrays, strict=True):
+        row[0] = array.__array_interface__["data"][0]
+        for axis in range(-array.ndim, 0):
+            row[axis] = array.strides[axis] * (array.shape[axis] > 1)
+    out = np.empty((outputs, *shape))
+    if out.size:
+        _run(address_of(kernel), inputs, np.array(lines), out.reshape(outputs, -1))
+    return out if outputs > 1 else out[0]

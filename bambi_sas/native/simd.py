@@ -1,0 +1,151 @@
+"""``exp`` and ``log`` that LLVM can vectorise on any processor, and raw addresses.
+
+A call to the C library stops a loop from vectorising, so the two are inlined arithmetic with no
+branches: range reduction, then a series. Both are good to a few units in the last place.
+"""
+
+import math
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+# Fused multiply-adds only: reassociating would undo the range reductions.
+STRICT = {
+    "error_model": "numpy",
+    "fastmath": {"contract"},
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
+strict = numba.njit(**STRICT)
+inlined = numba.njit(forceinline=True, **STRICT)
+# For loops that add up many terms, whose order may then change.
+summing = numba.njit(**(STRICT | {"fastmath": {"contract", "reassoc"}}))
+
+MAX_EXPONENT = 700.0
+# ln 2 in two parts, the first short enough that its product with an exponent is exact.
+_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+# Adding this rounds to an integer, which is then in the sum's low bits.
+_ROUNDER = 1.5 * 2.0**52
+_ROUNDER_BITS = 0x4338000000000000
+_SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
+_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(14))
+_ATANH_SERIES = tuple(2 / (2 * power + 1) for power in range(10))
+
+
+def _reinterpret(source: Any, target: Any) -> Any:
+    def typer(_context: Any, _value: Any) -> Any:
+        def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+            return builder.bitcast(args[0], context.get_value_type(target))
+
+        return target(source), emit
+
+    return intrinsic(typer)
+
+
+@intrinsic
+def prefetch(_context: Any, _address: Any) -> Any:
+    """Ask for the memory at an address to be brought into the second-level cache."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        pointer = builder.inttoptr(args[0], cgutils.voidptr_t)
+        operands = [pointer, *(cgutils.int32_t(flag) for flag in (0, 2, 1))]
+        kind = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), operands
+        )
+        return context.get_dummy_value()
+
+    return numba.void(numba.int64), emit
+
+
+@intrinsic
+def at(_context: Any, _address: Any) -> Any:
+    """Turn an address into a pointer."""
+
+    def emit(_target: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], cgutils.voidptr_t)
+
+    return numba.types.voidptr(numba.int64), emit
+
+
+@intrinsic
+def call(_context: Any, _address: Any, _a: Any, _b: Any, _c: Any, _d: Any) -> Any:
+    """Call the C function at an address, with four integers or addresses."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in args[1:]])
+        builder.call(builder.inttoptr(args[0], kind.as_pointer()), args[1:])
+        return context.get_dummy_value()
+
+    return numba.void(*[numba.int64] * 5), emit
+
+
+@intrinsic
+def address(_context: Any, array: Any) -> Any:
+    """Return where an array starts."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        data = context.make_array(array)(context, builder, args[0]).data
+        return builder.ptrtoint(data, ir.IntType(64))
+
+    return numba.int64(array), emit
+
+
+to_bits = _reinterpret(numba.float64, numba.int64)
+from_bits = _reinterpret(numba.int64, numba.float64)
+
+
+@inlined
+def exp(x: float) -> float:
+    """Return ``exp(x)``, with ``x`` clipped to ``MAX_EXPONENT`` either side of zero."""
+    x = MAX_EXPONENT if x > MAX_EXPONENT else x
+    x = -MAX_EXPONENT if x < -MAX_EXPONENT else x
+    shifted = x * 1.4426950408889634 + _ROUNDER
+    twos = shifted - _ROUNDER
+    r = (x - twos * _LN2_HIGH) - twos * _LN2_LOW
+    c, s = _EXP_SERIES, r * r
+    even = c[0] + s * (c[2] + s * (c[4] + s * (c[6] + s * (c[8] + s * (c[10] + s * c[12])))))
+    odd = c[1] + s * (c[3] + s * (c[5] + s * (c[7] + s * (c[9] + s * (c[11] + s * c[13])))))
+    return (even + r * odd) * from_bits((to_bits(shifted) + 1023) << 52)
+
+
+@inlined
+def log(x: float, x_minus_one: float) -> float:
+    """Return ``log(x)`` for a positive, normal ``x``.
+
+    Near 1 the answer comes from ``x_minus_one``, so a caller who knows it exactly gets ``log1p``.
+    """
+    bits = to_bits(x)
+    twos = (bits - _SQRT_HALF_BITS) >> 52
+    excess = x_minus_one if twos == 0 else from_bits(bits - (twos << 52)) - 1.0
+    r = excess / (2.0 + excess)
+    c, square = _ATANH_SERIES, r * r
+    s = square * square
+    even = c[0] + s * (c[2] + s * (c[4] + s * (c[6] + s * c[8])))
+    odd = c[1] + s * (c[3] + s * (c[5] + s * (c[7] + s * c[9])))
+    scale = from_bits(twos + _ROUNDER_BITS) - _ROUNDER
+    return scale * _LN2_HIGH + (r * (even + square * odd) + scale * _LN2_LOW)
+
+
+@inlined
+def expm1(x: float) -> float:
+    """Return ``exp(x) - 1``, with its precision near zero."""
+    c = _EXP_SERIES
+    high = c[6] + x * (c[7] + x * (c[8] + x * (c[9] + x * c[10])))
+    series = x * (c[1] + x * (c[2] + x * (c[3] + x * (c[4] + x * (c[5] + x * high)))))
+    return series if abs(x) < 0.1 else exp(x) - 1.0
+
+
+@inlined
+def whole_exp(x: float) -> float:
+    """Return ``exp(x)``, which overflows and underflows as the C library's does."""
+    return math.inf if x > MAX_EXPONENT else 0.0 if x < -MAX_EXPONENT else exp(x)
+
+
+@inlined
+def whole_log(x: float) -> float:
+    """Return ``log(x)`` for any ``x``; ``-inf`` if it is too small to be normal, or negative."""
+    return -math.inf if x < 1e-307 else log(x, x - 1.0) if x < math.inf else x

@@ -1,0 +1,121 @@
+"""The tails of the standard normal and of Student's t, a block of rows at a time.
+
+Each takes a ``DEPTH >= 0`` and gives the ``LOG_TAIL`` beyond it, the ``RATE`` at which that falls,
+and its slope ``D_NU`` in the log of the degrees of freedom ``NU``.
+"""
+
+import math
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+from scipy import special
+
+from bambi_sas.native import lanes, simd
+
+HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+_PIVOT = 5.0
+# Beyond this many degrees of freedom the continued fraction loses more than the normal errs.
+_MOST_DEGREES = 1e8
+_NUDGE = 1e-6
+DEPTH, NU, LOG_TAIL, RATE, D_NU = lanes.RESERVED[:5]
+_IS_FAR, _A, _B, _X, _TOP, _BOTTOM, _LAST_TOP, _LAST_BOTTOM = lanes.RESERVED[5:]
+
+
+def _scaled_mills(t: np.ndarray) -> np.ndarray:
+    z = _PIVOT * (1 + t) / (1 - t)
+    return 0.5 * special.erfcx(z / math.sqrt(2)) * (z + _PIVOT)
+
+
+_MILLS = Chebyshev.interpolate(_scaled_mills, 21).convert(kind=Polynomial).coef
+
+
+@simd.inlined
+def mills(z: float) -> float:
+    """Return the normal probability above a finite ``z >= 0``, over ``exp(-z**2 / 2)``."""
+    reciprocal = 1.0 / (z + _PIVOT)
+    t = (z - _PIVOT) * reciprocal
+    square, even, odd = t * t, 0.0, 0.0
+    for power in range(20, -1, -2):
+        even, odd = even * square + _MILLS[power], odd * square + _MILLS[power + 1]
+    return (even + t * odd) * reciprocal
+
+
+@simd.strict
+def normal(work: np.ndarray, rows: int, gradients: bool) -> None:
+    """Fill ``LOG_TAIL`` and ``RATE`` from ``DEPTH``."""
+    for i in range(rows):
+        work[RATE + i] = mills(min(work[DEPTH + i], 1e160))
+    for i in range(rows):
+        ratio, z = work[RATE + i], work[DEPTH + i]
+        work[LOG_TAIL + i] = simd.log(ratio, ratio - 1.0) - 0.5 * z * z
+        work[RATE + i], work[D_NU + i] = math.exp(-HALF_LOG_2PI) / ratio, 0.0
+
+
+@simd.inlined
+def student_peak(nu: float) -> tuple[float, float]:
+    """Return the log density of Student's t at zero, and its slope in ``log(nu)``."""
+    half, ratio, slope = 0.5 * nu, 1.0, 0.0
+    # The series for the ratio of two gamma functions needs a large argument, so recur upward.
+    for step in range(8):
+        reciprocal = 1.0 / ((half + step) * (half + step + 0.5))
+        ratio *= (half + step) * (half + step) * reciprocal
+        slope += 0.5 * reciprocal
+    r = 1.0 / (half + 8.0)
+    s = r * r
+    series = r * (-1 / 8 + s * (1 / 192 + s * (-1 / 640 + s * (17 / 14336 - s * 31 / 18432))))
+    slope += s * (1 / 8 + s * (-1 / 64 + s * (1 / 128 + s * (-17 / 2048 + s * 31 / 2048))))
+    square = ratio * ratio / (r * half)
+    return 0.5 * simd.log(square, square - 1.0) + series - HALF_LOG_2PI, half * slope - 4.0 * r
+
+
+@simd.strict
+def student(work: np.ndarray, rows: int, gradients: bool) -> None:
+    """Fill ``LOG_TAIL``, ``RATE`` and, if ``gradients``, ``D_NU`` from ``DEPTH`` and ``NU``."""
+    for i in range(rows):
+        # Far out, the continued fraction for the tail converges faster than that for the centre.
+        t, nu = work[DEPTH + i], work[NU + i]
+        work[_IS_FAR + i] = 1.0 if t * t * (nu + 8.0) > 9.0 * nu else 0.0
+        work[LOG_TAIL + i] = 0.0
+    for turn in range(1 - gradients, 2):
+        _student_tail(work, rows, 1.0 if turn else 1.0 + _NUDGE)
+    for i in range(rows):
+        work[D_NU + i] = work[D_NU + i] / _NUDGE if gradients else 0.0
+
+
+@simd.strict
+def _student_tail(work: np.ndarray, rows: int, stretch: float) -> None:
+    """Do so with ``NU`` stretched, and leave in ``D_NU`` how far ``LOG_TAIL`` has fallen."""
+    for i in range(rows):
+        t, nu = min(work[DEPTH + i], 1e140), min(work[NU + i], _MOST_DEGREES) * stretch
+        excess, is_far = t * t / nu, work[_IS_FAR + i] > 0.0
+        a, b = (0.5 * nu, 0.5) if is_far else (0.5, 0.5 * nu)
+        x = (1.0 if is_far else excess) / (1.0 + excess)
+        work[RATE + i] = student_peak(nu)[0] - 0.5 * (nu + 1.0) * simd.log(1.0 + excess, excess)
+        work[_A + i], work[_B + i], work[_X + i] = a, b, x
+        work[_TOP + i] = work[_LAST_TOP + i] = work[_LAST_BOTTOM + i] = 1.0
+        work[_BOTTOM + i] = 1.0 - (a + b) * x / (a + 1.0)
+    # The incomplete beta function's continued fraction, by the recurrence of its convergents.
+    for m in range(1, 40):
+        unsettled = 0
+        for i in range(rows):
+            a, b, top, bottom = work[_A + i], work[_B + i], work[_TOP + i], work[_BOTTOM + i]
+            shared = work[_X + i] / ((a + 2 * m - 1) * (a + 2 * m) * (a + 2 * m + 1))
+            even = m * (b - m) * (a + 2 * m + 1) * shared
+            odd = -(a + m) * (a + b + m) * (a + 2 * m - 1) * shared
+            half_top = top + even * work[_LAST_TOP + i]
+            half_bottom = bottom + even * work[_LAST_BOTTOM + i]
+            new_top, new_bottom = half_top + odd * top, half_bottom + odd * bottom
+            unsettled += abs(new_top * bottom - top * new_bottom) > 1e-13 * abs(top * new_bottom)
+            work[_LAST_TOP + i], work[_LAST_BOTTOM + i] = half_top, half_bottom
+            work[_TOP + i], work[_BOTTOM + i] = new_top, new_bottom
+        if not unsettled:
+            break
+    for i in range(rows):
+        log_density, is_far = work[RATE + i], work[_IS_FAR + i] > 0.0
+        density = simd.exp(log_density)
+        fraction = min(work[DEPTH + i], 1e140) * work[_TOP + i] / work[_BOTTOM + i]
+        part = 0.5 * fraction / work[_A + i] if is_far else 0.5 - density * fraction
+        log_tail = simd.log(part, part - 1.0) + (log_density if is_far else 0.0)
+        work[D_NU + i] = work[LOG_TAIL + i] - log_tail
+        work[LOG_TAIL + i] = log_tail if work[DEPTH + i] < math.inf else -work[DEPTH + i]
+        work[RATE + i] = (1.0 if is_far else density) / part
