@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import logging
 import os
 import warnings
 from collections.abc import Iterable
@@ -9,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+log = logging.getLogger("bambi_sas")
 
 # Cached properties call us from functools. (CPython matches only a strict prefix.)
 _NOT_THE_USERS = (f"{Path(__file__).parent}{os.sep}", functools.__file__.removesuffix(".py"))

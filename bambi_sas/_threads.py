@@ -1,11 +1,13 @@
 """Use of the machine's cores."""
 
+import collections
 import contextlib
 import functools
 import threading
-from collections.abc import Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 
+import joblib
 from threadpoolctl import ThreadpoolController
 
 _controller = functools.cache(ThreadpoolController)
@@ -53,3 +55,34 @@ def check_stop() -> None:
     """Raise if this thread belongs to a `stoppable_pool` that has been left."""
     if hasattr(_worker, "stop") and _worker.stop.is_set():
         raise CancelledError
+
+
+@functools.cache
+def all_cores() -> int:
+    """Return how many cores this process may use."""
+    return joblib.cpu_count()
+
+
+def cores_here() -> int:
+    """Return the cores for one computation: only one inside a pool, whose jobs share them out."""
+    return 1 if hasattr(_worker, "stop") else min(all_cores(), 8)
+
+
+def each[T, R](function: Callable[[T], R], items: Sequence[T], cores: int) -> Iterator[R]:
+    """Yield a function's results in order, from so many threads, with few results waiting."""
+    if cores == 1 or len(items) < 2:
+        yield from map(function, items)
+        return
+    with stoppable_pool(cores) as pool:
+        waiting: collections.deque[Future[R]] = collections.deque()
+        try:
+            for item in items:
+                check_stop()
+                waiting.append(pool.submit(function, item))
+                if len(waiting) > 4 * cores:
+                    yield waiting.popleft().result()
+            while waiting:
+                yield waiting.popleft().result()
+        finally:
+            for future in waiting:
+                future.cancel()

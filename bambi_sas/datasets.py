@@ -52,7 +52,7 @@ def simulate_partner_ages(n: int = 5000, seed: Any = None) -> pd.DataFrame:
     male = rng.uniform(size=n) >= 0.6
     scaled = (age - age.mean()) / (age.std(ddof=1) if np.ptp(age) else 1.0)
     mu, log_sigma, eps, log_delta = _COEFFICIENTS @ [np.ones(n), scaled, male, scaled * male]
-    log_ratio = SinhArcsinhLaw(mu, np.exp(log_sigma), eps, np.exp(log_delta)).draw(rng, (n,))
+    log_ratio = SinhArcsinhLaw(mu, log_sigma, eps, log_delta).draw(rng, (n,))
     return pd.DataFrame(
         {
             "age": age,

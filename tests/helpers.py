@@ -1,8 +1,12 @@
+import re
+
+import h5py
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 import bambi_sas as sas
+from bambi_sas.bridge.model import parts_of
 
 
 def brm(formula, data, **options):
@@ -40,12 +44,37 @@ def growth_rows(n=800, seed=0):
 
 
 def fit_at(formula, data, family="sinhasinh", draws=4, **values):
-    """A fit whose every draw has the given coefficients."""
-    variables = {k: (("chain", "draw"), np.full((1, draws), float(v))) for k, v in values.items()}
-    posterior = xr.Dataset(variables, {"chain": [0], "draw": np.arange(draws)})
+    """A fit whose every draw has the given coefficients. Group effects are zero unless given."""
     model = sas.Model(formula, data, family)
+    design, posterior = parts_of(model)[0], xr.Dataset(coords={"chain": [0], "draw": range(draws)})
+    for name, value in ({term.label: 0 for term in design.groups} | values).items():
+        coords = {"chain": [0], "draw": range(draws)} | design.variables[name]
+        posterior[name] = xr.DataArray(np.full([*map(len, coords.values())], value, float), coords)
     return sas.Fit(model, xr.DataTree.from_dict({"posterior": posterior}))
+
+
+def flat(fit, name):
+    """A variable's draws, with the chains joined."""
+    values = fit.idata.posterior[name].to_numpy()
+    return values.reshape(-1, *values.shape[2:])
 
 
 def estimate(table):
     return table["estimate"].to_numpy()
+
+
+def found_in(path, values):
+    """Return which numbers and texts a file holds: in any array, or anywhere as text."""
+    content, arrays = path.read_bytes(), []
+    with h5py.File(path) as file:
+        file.visititems(lambda _, item: arrays.append(item[()]) if hasattr(item, "shape") else None)
+    written = re.findall(rb"-?\d+\.\d+(?:e[-+]?\d+)?|\d{5,}", content)
+    held = [np.ravel(x) for x in arrays if np.asarray(x).dtype.kind in "iuf"]
+    held = np.unique(np.concatenate([np.array(written, dtype=float), *held]))
+
+    def is_held(value):
+        if isinstance(value, str):
+            return value.encode() in content
+        return np.ptp(np.searchsorted(held, np.sort(value * np.array([1 - 1e-12, 1 + 1e-12])))) > 0
+
+    return [value for value in values if is_held(value)]

@@ -7,26 +7,39 @@ import sys
 import bambi as bmb
 import numpy as np
 import pytest
-import xarray as xr
 from bambi.interpret.utils import get_model_covariates, resolve_target
 from helpers import linear_rows
 from nutpie.compile_pymc import CompiledPyMCModel
 
 import bambi_sas as sas
-from bambi_sas.model import bambi_internals
+from bambi_sas.design import naming
 
 ROWS = linear_rows()
 
 
-def test_bambi_centres_predictors_and_its_clean_up_undoes_that():
-    model = sas.Model("y ~ base", ROWS)
-    model.build()
-    graph = model.backend.model
-    mu = graph["mu"].eval({graph["Intercept"]: 2.0, graph["base"]: 3.0}, mode="FAST_COMPILE")
-    np.testing.assert_allclose(mu, 2 + 3 * (ROWS.base - ROWS.base.mean()))
-    draws = xr.Dataset({"Intercept": 2.0, "base": 3.0}).expand_dims(chain=[0], draw=[0])
-    tidy = bambi_internals.tidy_posterior(model, xr.DataTree.from_dict({"posterior": draws}))
-    assert tidy.posterior["Intercept"].item() == pytest.approx(2 - 3 * ROWS.base.mean())
+def test_a_model_shows_only_bambis_public_names():
+    ours, theirs = sas.Model("y ~ x", ROWS), bmb.Model("y ~ x", ROWS)
+    assert {name for name in dir(ours) if not name.startswith("_")} <= set(dir(theirs))
+    for name in (name for name in dir(theirs) if not name.startswith("_")):
+        assert hasattr(ours, name) or name == "scaler", name
+
+
+def test_bambis_terms_can_be_read():
+    model = sas.Model("y ~ x + f + (1|g) + offset(base)", ROWS)
+    location = model.parameters["mu"]
+    assert list(location.common_terms) == ["x", "f"]
+    assert location.intercept_term.prior.name == "Normal"
+    assert location.group_specific_terms["1|g"].groups == sorted(set(ROWS.g))
+    np.testing.assert_array_equal(location.offset_terms["offset(base)"].data, ROWS.base)
+
+
+def test_the_graph_centres_predictors_as_bambis_does():
+    for kind in (sas.Model, bmb.Model):
+        model = kind("y ~ base", ROWS)
+        model.build()
+        graph = model.backend.model
+        mu = graph["mu"].eval({graph["Intercept"]: 2.0, graph["base"]: 3.0}, mode="FAST_COMPILE")
+        np.testing.assert_allclose(mu, 2 + 3 * (ROWS.base - ROWS.base.mean()))
 
 
 def test_bambi_scales_priors_for_subclasses_of_its_gaussian():
@@ -36,19 +49,14 @@ def test_bambi_scales_priors_for_subclasses_of_its_gaussian():
 
 def test_interpret_reads_the_parent_and_the_designs_terms():
     model = sas.Model("log_ratio(y, base) ~ s(exp(x))", ROWS)
-    assert resolve_target(model, "mean").var_name == bambi_internals.MEAN
+    assert resolve_target(model, "mean").var_name == naming.CENTRE
     assert list(get_model_covariates(model)) == ["base", "x"]
 
 
 def test_none_of_our_variables_shadow_the_users_names():
     names = {name: np.square for name in ("formula", "model", "frame", "np.frame")}
     model = sas.Model("y ~ formula(x) + model(base) + frame(share)", ROWS, extra_namespace=names)
-    np.testing.assert_allclose(model.terms[1].training_columns[:, 0], ROWS.x**2)
-
-
-def test_formulae_makes_one_transform_for_each_smooth_in_order():
-    model = sas.Model(sas.bf("y ~ s(x, k=5) + s(base, k=6)", "sigma ~ s(x, k=7)"), ROWS)
-    assert [basis.weights.shape[1] for basis in model.recipe.bases] == [5, 6, 7]
+    np.testing.assert_allclose(model.parameters["mu"].terms["formula(x)"].data, ROWS.x**2)
 
 
 def test_nutpies_model_takes_our_functions():

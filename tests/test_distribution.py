@@ -136,7 +136,7 @@ def test_draws_have_standard_normal_scores():
 
 
 def test_censored_and_truncated_have_finite_gradients_and_the_right_mass():
-    law = SinhArcsinhLaw(0.2, 1.0, 0.3, 0.8)
+    law = SinhArcsinhLaw(0.2, 0.0, 0.3, np.log(0.8))
     below, above = stats.norm.cdf(law.score(np.array([-1.0, 2.0])))
     mu, y = pt.dscalar(), np.array([-1.0, 0.5, 2.0])
     base = SinhArcsinh.dist(mu, 1.0, 0.3, 0.8)
@@ -156,14 +156,16 @@ def test_censored_and_truncated_have_finite_gradients_and_the_right_mass():
 
 @given(st.floats(-6, 6), st.floats(0.01, 100), st.floats(-2, 2), st.floats(0.2, 5))
 def test_score_inverts_quantile(z, sigma, eps, delta):
-    law = SinhArcsinhLaw(1.0, sigma, eps, delta)
+    law = SinhArcsinhLaw(1.0, np.log(sigma), eps, np.log(delta))
     assert law.score(law.quantile(z)) == pytest.approx(z, abs=1e-9)
 
 
 @pytest.mark.parametrize("order", [1, 2])
 @pytest.mark.parametrize("copies", [1, 20_000])
 def test_moments_match_quadrature(order, copies):
-    law = SinhArcsinhLaw(1.0, 2.0, 0.7, 0.6)
+    law = SinhArcsinhLaw(1.0, 0.5, 0.7, -0.5)
     expected = integrate.quad(lambda z: law.quantile(z) ** order * stats.norm.pdf(z), -12, 12)[0]
-    delta = np.linspace(0.6, 2, copies)
-    assert SinhArcsinhLaw(1.0, 2.0, 0.7, delta).moment(order)[0] == pytest.approx(expected, 1e-8)
+    log_delta = np.linspace(-0.5, 0.7, copies)
+    assert SinhArcsinhLaw(1.0, 0.5, 0.7, log_delta).moment(order)[0] == pytest.approx(
+        expected, 1e-8
+    )

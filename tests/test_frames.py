@@ -8,6 +8,7 @@ import pytest
 from helpers import brm, estimate, linear_rows
 
 import bambi_sas as sas
+from bambi_sas.bridge.model import parts_of
 
 # Values that every dtype below holds exactly.
 CLEAN = linear_rows(150).assign(
@@ -40,7 +41,8 @@ VARIANTS = {
     "narrow": CLEAN.astype({"x": "float32", "y": "int16", "b": bool, "g": "uint8"}),
     "objects": CLEAN.astype(object),
     "float codes": CLEAN.astype({"g": float}),
-    "ordered": CLEAN.astype({"f": pd.CategoricalDtype(["c", "z", "a", "b"], ordered=True)}),
+    "ordered": CLEAN.astype({"f": pd.CategoricalDtype(["a", "z", "b", "c"], ordered=True)}),
+    "unordered": CLEAN.astype({"f": pd.CategoricalDtype(["c", "z", "a", "b"])}),
     "unused": CLEAN.astype({"g": pd.CategoricalDtype(range(12, -1, -1))}),
     "extra": CLEAN.assign(gaps=np.nan, lists=[[]] * 150),
     "polars": pl.from_pandas(CLEAN),
@@ -58,7 +60,9 @@ def test_frames_as_users_bring_them(name, expected):
         {"y": "kg/m² & more", "x": "âge (years)", "f": "a.b", "g": "my-site", "b": "<b>$1$"},
         {"y": "mu", "x": "s", "f": "sigma", "g": "lower", "b": "estimate"},
         {"y": "draw", "x": "a/b", "f": "sigma_b", "g": "c/d"},
+        {"x": "samples", "b": "a:", "f": "g_dim"},
         {"y": "yield", "f": "time_offset", "g": "chain", "b": "~"},
+        {"g": "site__id", "x": "f_dim", "b": "y_status"},
     ],
 )
 def test_awkward_names(names, expected):
@@ -99,10 +103,10 @@ def test_dropna_drops_once_across_formulas_and_keeps_labels():
         ("y ~ f", {"f": CLEAN.f.replace({"a": "\xe9", "b": "e\u0301"})}, "'f'.*Unicode form"),
         ("y ~ f", {"f": CLEAN.f.replace("a", "b.")}, "'f'.*a full stop"),
         ("y ~ f", {"f": pd.date_range("2020", periods=150).astype(str)}, "'f' has 150 levels"),
-        ("log(y) ~ x", {"y": CLEAN.y.mask(CLEAN.index < 90, 5)}, "'y' has the tied value 5 in 60%"),
+        ("log(y) ~ x", {"y": CLEAN.y.mask(CLEAN.index < 90, 250)}, "'y' has the tied value 250 in"),
         ("y ~ x", {"y": 3}, "'y' is constant"),
         ("y ~ s(x)", {"x": 3}, "'x' is constant"),
-        ("y ~ x", {"y": CLEAN.y.mask(CLEAN.index < 90, 0)}, "'y'.*value 0 in 60%.*censored"),
+        ("y ~ x", {"y": (CLEAN.y - 250).mask(CLEAN.index < 90, 0)}, "'y'.*value 0 in 6.%.*hurdle"),
         ("y ~ X", {}, "column 'X'. Did you mean 'x'"),
         ("y ~ log(b)", {}, r"log\(b\) is not finite in 50 rows"),
         ("y ~ x b", {}, "unexpected 'b'"),
@@ -168,8 +172,10 @@ def test_many_age_bands_and_booleans_are_factors():
     bands = {"text": [f"{a}-{a + 4}" for a in age], "cut": pd.cut(age, np.arange(-1, 75, 5))}
     data = CLEAN.assign(**bands, b=CLEAN.b.astype(bool))
     model = sas.Model("y ~ text + b + (1|cut)", data, categorical="b")
-    assert [len(levels) for levels in model.specification.levels.values()] == [15, 2, 15]
-    assert len(sas.Model("y ~ cut", data).specification.levels["cut"]) == 15
+    design = parts_of(model)[0]
+    assert [len(design.columns[name].levels) for name in ("text", "b")] == [15, 2]
+    assert len(design.groupings["cut"].levels) == 15
+    assert len(parts_of(sas.Model("y ~ cut", data))[0].columns["cut"].levels) == 15
 
 
 def test_a_number_coded_another_way_and_population_weights_get_a_warning():

@@ -2,28 +2,67 @@ import ast
 import graphlib
 from pathlib import Path
 
+import bambi
+import pytest
+
 import bambi_sas
 
 PACKAGE = Path(bambi_sas.__file__).parent
-LAYERS = ["distribution", "formula", "sampling", "model", "results"]
+LAYERS = (
+    "native distribution formula response design engine posterior bridge storage workflow plots"
+)
 
 
-def imports(path):
-    nodes = [n for n in ast.walk(ast.parse(path.read_text())) if isinstance(n, ast.ImportFrom)]
-    return {name for n in nodes for name in (n.module, *(f"{n.module}.{a.name}" for a in n.names))}
+def imports(source, module):
+    """Return every name that some source imports, wherever and however it does."""
+    found = set()
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.Import(names):
+                found |= {alias.name for alias in names}
+            case ast.ImportFrom(parent, names, level):
+                above = module.split(".")[:-level] if level else []
+                parent = ".".join(above + [parent] * bool(parent))
+                found |= {parent, *(f"{parent}.{alias.name}" for alias in names)}
+            case ast.Call(
+                ast.Name("__import__" | "import_module") | ast.Attribute(attr="import_module")
+            ):
+                found.add(ast.literal_eval(node.args[0]))
+            case ast.Attribute(ast.Name("bmb"), name):
+                found.add(f"bambi.{name}")
+    return found
 
 
-IMPORTS = {
-    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): imports(path)
+MODULES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path.read_text()
     for path in PACKAGE.rglob("*.py")
 }
+IMPORTS = {module: imports(source, module) for module, source in MODULES.items()}
 
 
 def layer(module):
-    name = module.split(".")[1]
+    name, layers = module.split(".")[1], LAYERS.split()
     if name.startswith("_") and name != "__init__":
         return -1
-    return LAYERS.index(name) if name in LAYERS else len(LAYERS)
+    return layers.index(name) if name in layers else len(layers)
+
+
+def users(is_wanted):
+    return {module for module, names in IMPORTS.items() if any(map(is_wanted, names))}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import a.plots.grid",
+        "from a.plots import grid",
+        "from ..plots import grid as g",
+        "def f():\n    from ..plots.grid import text",
+        "importlib.import_module('a.plots.grid')",
+    ],
+)
+def test_every_kind_of_import_is_seen(source):
+    assert "a.plots.grid" in imports(source, "a.design.terms")
 
 
 def test_imports_go_one_way():
@@ -32,6 +71,15 @@ def test_imports_go_one_way():
     assert len(list(graphlib.TopologicalSorter(ours).static_order())) == len(ours)
 
 
-def test_one_module_imports_bambis_internals():
-    users = [m for m, names in IMPORTS.items() if any(n.startswith("bambi.") for n in names)]
-    assert users == ["bambi_sas.model.bambi_internals"]
+def test_the_private_names_of_bambi_and_formulae_each_have_one_module():
+    public = {"bambi", *(f"bambi.{name}" for name in bambi.__all__)}
+    private = users(lambda name: name.partition(".")[0] == "bambi" and name not in public)
+    assert private == {"bambi_sas.bridge.bambi_internals"}
+    assert users(lambda name: name.partition(".")[0] == "formulae") == {
+        "bambi_sas.bridge.formulae_internals"
+    }
+
+
+def test_sampling_and_predicting_know_nothing_of_bambi():
+    layers = {module.split(".")[1] for module in users(lambda name: name == "bambi")}
+    assert layers <= {"design", "bridge", "storage", "workflow"}

@@ -6,7 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bambi_sas as sas
-from bambi_sas.formula import left_side, transforms
+from bambi_sas.bridge.model import parts_of
+from bambi_sas.formula import text
+from bambi_sas.response import left_side, transforms
 
 ROWS = linear_rows(20)
 Y, BASE = ROWS.y.to_numpy(), ROWS.base.to_numpy()
@@ -39,7 +41,7 @@ def test_spellings(left, expected):
     [
         *("exp(y)", "y**2", "scale(y)", "I(y * 2)", "y - base", "log(y, 10)", "log(y + base)"),
         *("log(log(y))", "log_ratio(y)", "log(1 / y)", "censored(y)", "y[a]", "my y", "2"),
-        *("censored(y, base, f)", "truncated(y)", "log(censored(y, f))", "weighted(y, 2)"),
+        *("censored(y, base, f, x)", "truncated(y)", "log(censored(y, f))", "weighted(y, 2)"),
     ],
 )
 def test_anything_else_is_refused_with_what_works(left):
@@ -49,8 +51,8 @@ def test_anything_else_is_refused_with_what_works(left):
 
 @given(st.text(min_size=1), st.sampled_from(["{}", "log({})", "censored(sqrt({}), status)"]))
 def test_any_name_can_be_the_response(name, form):
-    left = left_side.rename(form.format("y"), "y", name)
-    assert left_side.parse(left_side.split(f"{left} ~ x")[0]).column == name
+    left = left_side.rename(form.format("y"), {"y": name})
+    assert left_side.parse(text.split(f"{left} ~ x")[0]).column == name
 
 
 @given(st.lists(st.sampled_from([*"y()+-/*,=`1 .~", "log", "truncated", "lb"]), max_size=10))
@@ -75,7 +77,7 @@ def test_each_helper_is_consistent(name, y, base):
 def test_a_column_can_share_a_helpers_name():
     data = sas.datasets.partner_ages()[:50]
     model = sas.Model("log_ratio(p_age, age) ~ log_ratio", data)
-    np.testing.assert_allclose(model.observations.modelled, np.log(data.p_age / data.age))
+    np.testing.assert_allclose(parts_of(model)[1].seen.modelled, np.log(data.p_age / data.age))
 
 
 @pytest.mark.parametrize(
@@ -109,5 +111,5 @@ def test_a_bound_that_could_be_on_either_scale_is_refused():
     with pytest.raises(ValueError, match=r"lb=log\(2\)"):
         sas.Model("truncated(log(y), lb=0.69) ~ x", data)
     for left in ("truncated(log(y), lb=log(2))", "truncated(log(y), lb=2)"):
-        lower, _ = sas.Model(f"{left} ~ x", data).specification.response.modelled_bounds(data)
+        lower, _ = parts_of(sas.Model(f"{left} ~ x", data))[0].response.modelled_bounds(data)
         np.testing.assert_allclose(lower, np.log(2))

@@ -1,4 +1,6 @@
 import multiprocessing
+import os
+import signal
 from concurrent.futures import CancelledError, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
@@ -9,6 +11,7 @@ from distributed import Client
 from helpers import estimate, linear_rows
 
 import bambi_sas as sas
+from bambi_sas.workflow import jobs
 
 GOOD = ["y", "../a`b & c~", "Y"]
 ROWS = linear_rows().assign(
@@ -72,31 +75,86 @@ def test_processes_give_the_same_draws(local):
         )
 
 
-def test_dask_gives_the_same_draws(local):
-    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+@pytest.fixture(scope="module")
+def client():
+    options = {"n_workers": 1, "threads_per_worker": 1, "dashboard_address": None}
     with Client(host="127.0.0.1", **options) as client:
-        fits = many(executor=client.get_executor())
-    pd.testing.assert_frame_equal(fits.zscores(), local.zscores(), check_exact=True)
+        yield client
+
+
+def test_dask_gives_the_same_draws(local, client):
+    fits = many(executor=client.get_executor())
+    found = fits.zscores(ROWS, executor=client.get_executor())
+    pd.testing.assert_frame_equal(found, local.zscores(), check_exact=True)
+
+
+def test_a_dask_workers_error_is_not_remembered(client, tmp_path):
+    flag, here = tmp_path / "broken", os.getpid()
+
+    def bend(x):
+        if os.getpid() != here and flag.exists():
+            raise RuntimeError("the worker broke")
+        return np.tanh(x)
+
+    def run():
+        options = {"extra_namespace": {"bend": bend}, "random_seed": 0, "progressbar": False}
+        return sas.fit_many("v ~ bend(x)", ROWS, ["y"], client.get_executor(), **options)
+
+    flag.touch()
+    with pytest.warns(UserWarning, match="the worker broke"):
+        run()
+    flag.unlink()
+    assert list(run()) == ["y"]
+
+
+def test_a_dask_result_that_cannot_be_unpickled_is_an_error(client):
+    def unreadable():
+        class Result:
+            def __reduce__(self):
+                return int, ("no number",)
+
+        return Result()
+
+    found = jobs.run(
+        "", ["y"], lambda _: jobs.Job(unreadable, (), 0), client.get_executor(), 1, False
+    )
+    assert "no number" in dict(found)["y"].cause
+
+
+def test_a_killed_dask_worker_loses_nothing(client, tmp_path):
+    flag, here = tmp_path / "killed", os.getpid()
+
+    def bend(x):
+        if os.getpid() != here and not flag.exists():
+            flag.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return np.tanh(x)
+
+    options = {"extra_namespace": {"bend": bend}, "random_seed": 0, "progressbar": False}
+    fits = sas.fit_many("v ~ bend(x)", ROWS, GOOD, client.get_executor(), **options)
+    assert flag.exists()
+    expected = sas.fit_many("v ~ bend(x)", ROWS, GOOD, **options)
+    pd.testing.assert_frame_equal(fits.zscores(), expected.zscores(), check_exact=True)
 
 
 def test_a_rerun_does_only_what_is_missing_or_changed(local, tmp_path):
-    def jobs(**options):
+    def rerun(**options):
         with Counting() as pool:
             fits = many(executor=pool, directory=tmp_path, **options)
         return pool.jobs, fits
 
     with Counting(survivors=2) as pool, pytest.warns(UserWarning, match="killed"):
         many(executor=pool, directory=tmp_path)
-    count, fits = jobs()
+    count, fits = rerun()
     assert count == 1
     assert len(list(tmp_path.iterdir())) == 3
     pd.testing.assert_frame_equal(fits.zscores(), local.zscores(), check_exact=True)
-    assert jobs(data=ROWS.assign(unused=1), cores=1)[0] == 0
+    assert rerun(data=ROWS.assign(unused=1), cores=1)[0] == 0
     next(tmp_path.iterdir()).write_bytes(b"damaged")
-    assert jobs()[0] == 1
-    assert jobs(data=ROWS.assign(Y=ROWS.Y + 1))[0] == 1
+    assert rerun()[0] == 1
+    assert rerun(data=ROWS.assign(Y=ROWS.Y + 1))[0] == 1
     for change in ({"random_seed": 2}, {"priors": {"eps": 0}}, {"draws": 999}):
-        assert jobs(outcomes=["y"], **change)[0] == 1
+        assert rerun(outcomes=["y"], **change)[0] == 1
 
 
 def test_a_fault_that_all_outcomes_share_is_refused_at_once():
@@ -109,12 +167,71 @@ def test_a_fault_that_all_outcomes_share_is_refused_at_once():
 def test_ctrl_c_stops_the_running_fits(monkeypatch):
     futures = []
 
-    def interrupt(pending):
+    def interrupt(pending, *_):
         futures.extend(pending)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("bambi_sas.many.as_completed", interrupt)
+    monkeypatch.setattr("bambi_sas.workflow.jobs.wait", interrupt)
     with pytest.raises(KeyboardInterrupt):
         many(["y"], draws=200_000)
     with pytest.raises(CancelledError):
         futures[0].result()
+
+
+def test_each_outcome_has_its_own_censoring():
+    data = ROWS.assign(y_status=np.resize(["none", "left"], 200), Y_status="none", status="none")
+    options = {"family": "gaussian", "progressbar": False}
+    fits = sas.fit_many("censored(log(v), v_status) ~ x", data, ["y", "Y"], **options)
+    assert [(fit.zscores().bound != "").sum() for fit in fits.values()] == [100, 0]
+    with pytest.raises(ValueError, match=r"share the column 'status'.*v_status"):
+        sas.fit_many("censored(log(v), status) ~ x", data, ["y", "Y"], **options)
+
+
+def test_a_missing_value_costs_only_its_own_cell(local):
+    rows = ROWS[:4].assign(Y=[300, np.nan, 300, 300])
+    for method in (local.zscores, local.harmonise):
+        assert np.argwhere(method(rows).isna()).tolist() == [[1, 2]]
+    assert local.evaluate(rows).n.tolist() == [4, 4, 3]
+
+
+def test_fits_do_what_a_fit_does_from_one_file_with_no_rows(local, tmp_path):
+    local.save(tmp_path / "atlas.zip")
+    assert np.array(ROWS.y[0]).tobytes() not in (tmp_path / "atlas.zip").read_bytes()
+    fits, new = sas.load(tmp_path / "atlas.zip"), ROWS[:40].assign(g="new")
+    assert list(fits) == GOOD
+    assert "no training rows" in repr(fits["y"])
+    adapted, one = fits.adapt(new), local["Y"].adapt(new)
+    np.testing.assert_array_equal(adapted.zscores(new)["Y"], estimate(one.zscores(new)))
+    np.testing.assert_array_equal(adapted.harmonise(new)["Y"], one.harmonise(new))
+    pd.testing.assert_frame_equal(adapted.evaluate(new, "f").loc["Y"], one.evaluate(new, "f"))
+    table = adapted.centiles(new[["x", "g"]], z=[-2, 2])
+    pd.testing.assert_frame_equal(
+        table.query("outcome == 'Y'").iloc[:, 1:], one.centiles(new, z=[-2, 2])
+    )
+
+    content = bytearray((tmp_path / "atlas.zip").read_bytes())
+    content[len(content) // 2] ^= 1
+    (tmp_path / "damaged.zip").write_bytes(content)
+    with pytest.raises(ValueError, match="damaged"):
+        sas.load(tmp_path / "damaged.zip")
+
+
+def test_an_outcome_that_cannot_be_adapted_does_not_stop_the_others(local):
+    with pytest.warns(UserWarning, match="1 of 3 outcomes failed: 'Y'"):
+        adapted = local.adapt(ROWS[:40].assign(g="new", Y=ROWS.y))
+    assert list(adapted) == GOOD[:2]
+    assert "can't explain" in adapted.errors["Y"]
+
+
+def test_fits_beyond_the_memory_limit_are_the_same(local, monkeypatch):
+    monkeypatch.setattr("bambi_sas.workflow.shelves._MOST_BYTES_IN_MEMORY", 0)
+    pd.testing.assert_frame_equal(many().zscores(), local.zscores(), check_exact=True)
+
+
+def test_a_resumed_run_warns_again_and_tidies_up(tmp_path):
+    for _ in range(2):
+        (tmp_path / ".killed.partial").write_bytes(b"half")
+        with pytest.warns(UserWarning, match="3 of 3 fits need a look"):
+            fits = many(directory=tmp_path, draws=30)
+        assert [path.suffix for path in tmp_path.iterdir()] == [".nc"] * 3
+    pd.testing.assert_frame_equal(sas.load(tmp_path).zscores()[GOOD], fits.zscores())

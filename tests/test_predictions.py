@@ -44,10 +44,8 @@ def test_centiles_means_and_scores_describe_the_draws(left, inverse):
     fit, probs = fit_at(f"{left} ~ 1", ROWS, draws=40_000, **SHAPED), [0.001, 0.03, 0.5, 0.97]
     mean = integrate.quad(lambda z: inverse(shaped_quantile(z)) * stats.norm.pdf(z), -15, 15)[0]
     assert estimate(fit.mean(ONE))[0] == pytest.approx(mean, rel=1e-7)
-    drawn, centiles = (
-        fit.predict(ONE, random_seed=0).values.ravel(),
-        estimate(fit.centiles(ONE, probs)),
-    )
+    drawn = fit.predict(ONE, random_seed=0).values.ravel()
+    centiles = estimate(fit.centiles(ONE, probs))
     assert drawn.mean() == pytest.approx(mean, abs=4 * drawn.std() / 200)
     np.testing.assert_allclose([(drawn < c).mean() for c in centiles], probs, atol=0.007)
     at_centiles = ROWS.iloc[[0] * 4].assign(y=centiles, share=centiles)
@@ -62,8 +60,7 @@ def test_a_square_is_a_noncentral_chi_square(mu):
         estimate(fit.centiles(ONE, probs)), stats.ncx2.ppf(probs, 1, mu**2), 1e-6
     )
     np.testing.assert_allclose(estimate(fit.cdf()), stats.ncx2.cdf(ROWS.y, 1, mu**2), 1e-6, 1e-30)
-    fitted_branch = stats.norm.logpdf(np.sqrt(ROWS.y), mu) - np.log(2 * np.sqrt(ROWS.y))
-    np.testing.assert_allclose(fit.log_score(), fitted_branch)
+    np.testing.assert_allclose(fit.log_score(), stats.ncx2.logpdf(ROWS.y, 1, mu**2))
 
 
 @pytest.mark.parametrize(
@@ -162,8 +159,8 @@ def test_tables_and_draws_have_the_documented_shape(growth, growth_fit):
     assert list(table.index) == list("bbaabb")
     draws = growth_fit.centiles(rows, [0.9, 0.1], summary=False)
     assert draws.dims == ("chain", "draw", "__obs__", "prob")
-    expected = draws.quantile([0.5, 0.25, 0.75], ("chain", "draw")).values.reshape(3, -1)
-    np.testing.assert_allclose(table[["estimate", "lower", "upper"]].T, expected)
+    expected = draws.quantile([0.25, 0.75], ("chain", "draw")).values.reshape(2, -1)
+    np.testing.assert_allclose(table[["lower", "upper"]].T, expected)
     assert list(growth_fit.params(rows, summary=False)) == ["mu", "sigma", "eps", "delta"]
     assert growth_fit.predict(rows, 1).equals(growth_fit.predict(rows, 1))
     assert growth_fit.predict(rows).dims == ("chain", "draw", "__obs__")

@@ -1,4 +1,5 @@
 import logging
+import os
 import subprocess
 import sys
 
@@ -10,7 +11,7 @@ from helpers import brm, estimate, linear_rows
 from scipy import stats
 
 import bambi_sas as sas
-from bambi_sas.sampling import native
+from bambi_sas.native import compiler
 
 
 def test_the_posterior_matches_a_conjugate_one():
@@ -23,11 +24,11 @@ def test_the_posterior_matches_a_conjugate_one():
     np.testing.assert_allclose(summary["sd"], np.sqrt(np.diag(covariance)), rtol=0.06)
 
 
-def test_a_model_that_cannot_be_packed_is_sampled_as_it_stands():
+def test_a_model_that_cannot_be_packed_is_sampled_as_it_stands(caplog):
     data = linear_rows(30)
     options = {"priors": {"Intercept": bmb.Prior("Uniform", lower=3, upper=9), "sigma": 2.0}}
     fit = brm("y ~ 1", data, family="gaussian", **options)
-    assert fit.model.lowered().key is None
+    assert "slower, because 'Intercept' has the prior Uniform" in caplog.text
     mean, sd = data.y.mean(), 2 / np.sqrt(30)
     exact = stats.truncnorm((3 - mean) / sd, (9 - mean) / sd, mean, sd)
     assert fit.summary().loc["Intercept", "mean"] == pytest.approx(exact.mean(), abs=0.03)
@@ -53,7 +54,7 @@ def test_an_interaction_with_a_far_origin_is_not_shrunk_away():
 
 def test_other_rows_and_formulas_compile_nothing(monkeypatch):
     brm("y ~ x", linear_rows())
-    monkeypatch.setattr(native, "_compile", None)
+    monkeypatch.setattr(compiler, "_compile", None)
     data = linear_rows(333, seed=5).eval("z = 100 + 7 * x + y / 10")
     fit = brm(sas.bf("z ~ x + (1|g)", "sigma ~ s(x)"), data, family="gaussian")
     assert fit.summary().loc["x", "mean"] == pytest.approx(7.1, abs=0.1)
@@ -95,3 +96,24 @@ def test_three_hundred_groups():
     assert fit.diagnostics.divergences == 0
     assert fit.idata.sample_stats.n_steps.mean() < 32
     assert np.corrcoef(fit.idata.posterior["1|g"].mean(("chain", "draw")), effects)[0, 1] > 0.97
+
+
+def test_advice_is_for_the_family_that_was_fitted():
+    data = linear_rows(6)
+    with pytest.warns(UserWarning, match="not be reliable") as said:
+        brm(sas.bf("y ~ x + base + f", "sigma ~ x + base + f"), data, family="gaussian")
+    assert "eps" not in str(said[0].message)
+
+
+def test_a_truncated_cache_file_is_compiled_again(tmp_path):
+    script = "from bambi_sas.native import special; print(special.exp(0.0))"
+    settings = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={tmp_path}"}
+    for _ in range(2):
+        run = subprocess.run(
+            [sys.executable, "-c", script], capture_output=True, text=True, env=settings
+        )
+        assert run.stdout.strip() == "1.0"
+        cached = list(tmp_path.rglob("*.nb[ci]"))
+        assert cached
+        for path in cached:
+            path.write_bytes(path.read_bytes()[:100])

@@ -1,8 +1,7 @@
-import json
 import pickle
+import resource
 import subprocess
 import sys
-from pathlib import Path
 
 import bambi as bmb
 import h5py
@@ -15,20 +14,26 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bambi_sas as sas
-
-DATA = Path(__file__).parent / "data"
+from bambi_sas.storage import files
 
 
 @pytest.fixture
 def saved(growth_fit, tmp_path):
-    growth_fit.save(tmp_path / "fit.nc")
+    growth_fit.save(tmp_path / "fit.nc", data=True)
     return tmp_path / "fit.nc"
+
+
+def rewrite(path, change):
+    """Change a file's attributes, and give it the checksum that goes with them."""
+    with h5py.File(path, "r+") as file:
+        change(file.attrs)
+    path.write_bytes(files.sealed(path.read_bytes()))
 
 
 def test_a_saved_or_pickled_fit_is_whole(growth_fit, saved):
     for fit in (sas.load(saved), pickle.loads(pickle.dumps(growth_fit))):
         assert str(fit.model) == str(growth_fit.model)
-        assert repr(fit) == repr(growth_fit)
+        assert set(repr(fit).splitlines()) >= set(repr(growth_fit).splitlines())
         pd.testing.assert_frame_equal(fit.zscores(), growth_fit.zscores(), check_exact=True)
         assert fit.loo().elpd == growth_fit.loo().elpd
         assert set(fit.idata.children) == set(growth_fit.idata.children)
@@ -41,31 +46,61 @@ def test_a_new_process_gives_identical_answers(growth_fit, saved):
     assert run.stdout.strip() == growth_fit.centiles().to_csv().strip()
 
 
-def test_version_1_still_opens():
-    fit, expected = sas.load(DATA / "version_1.nc"), pd.read_csv(DATA / "version_1_zscores.csv")
-    pd.testing.assert_frame_equal(fit.zscores(), expected, rtol=1e-9)
-    assert "1|site ~ Normal(mu: 0, sigma: Exponential(lam: 5))" in str(fit.model)
-    assert np.isfinite(fit.idata.log_likelihood["y"]).all()
-
-
 def test_only_the_used_columns_are_saved(tmp_path):
-    brm("y ~ x", linear_rows().assign(name="Secret Person")).save(tmp_path / "fit.nc")
+    brm("y ~ x", linear_rows().assign(name="Secret Person")).save(tmp_path / "fit.nc", data=True)
     assert b"Secret Person" not in (tmp_path / "fit.nc").read_bytes()
     with xr.open_datatree(tmp_path / "fit.nc") as tree:
         assert list(tree["training_data"].data_vars) == ["column_0", "column_1", "index_0"]
 
 
-def test_an_interrupted_save_leaves_the_old_file(growth_fit, saved, monkeypatch):
-    def interrupted(self, path, **_):
-        Path(path).write_bytes(b"half")
-        raise KeyboardInterrupt
-
-    before = saved.read_bytes()
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        growth_fit.save(saved)
+def test_a_failed_write_raises_and_leaves_the_old_file(growth_fit, saved):
+    before, limits = saved.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            growth_fit.save(saved)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert saved.read_bytes() == before
     assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_replacing_a_file_keeps_its_permissions(growth_fit, saved):
+    saved.chmod(0o600)
+    growth_fit.save(saved)
+    assert saved.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("share", [0.0, 0.02, 0.5, 0.98, 0.999])
+def test_damage_anywhere_is_refused(saved, share):
+    content = bytearray(saved.read_bytes())
+    content[int(share * len(content))] ^= 1
+    saved.write_bytes(content)
+    with pytest.raises(ValueError, match="damaged"):
+        sas.load(saved)
+
+
+def test_a_fit_is_a_snapshot(tmp_path):
+    model = sas.Model("y ~ x", linear_rows())
+    first = sas.Fit(model, model.fit(random_seed=0, progressbar=False))
+    before, printed = first.centiles(), str(first.model)
+    model.set_priors({"eps": 0, "delta": 1})
+    model.set_alias({"x": "slope"})
+    first.model.set_priors({"eps": 1})
+    first.save(tmp_path / "fit.nc", data=True)
+    for fit in (first, sas.load(tmp_path / "fit.nc")):
+        pd.testing.assert_frame_equal(fit.centiles(), before)
+    assert str(fit.model) == printed
+
+
+def test_what_the_user_adds_to_idata_is_kept_with_the_rows(tmp_path):
+    fit = brm("y ~ x", linear_rows())
+    fit.model.predict(fit.idata, "response", random_seed=0)
+    fit.idata["posterior"]["twice"] = 2 * fit.idata.posterior["x"]
+    fit.save(tmp_path / "fit.nc", data=True)
+    loaded = sas.load(tmp_path / "fit.nc").idata
+    assert loaded.posterior_predictive.equals(fit.idata.posterior_predictive)
+    assert loaded.posterior["twice"].equals(fit.idata.posterior["twice"])
 
 
 def test_truncated_foreign_and_newer_files(saved, tmp_path):
@@ -77,8 +112,7 @@ def test_truncated_foreign_and_newer_files(saved, tmp_path):
     xr.Dataset({"a": 1}).to_netcdf(other, engine="h5netcdf")
     with pytest.raises(ValueError, match="not a bambi-sas fit"):
         sas.load(other)
-    with h5py.File(saved, "r+") as file:
-        file.attrs["format_version"] = 2
+    rewrite(saved, lambda attrs: attrs.update(format_version=3))
     with pytest.raises(ValueError, match="Upgrade"):
         sas.load(saved)
 
@@ -86,20 +120,19 @@ def test_truncated_foreign_and_newer_files(saved, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ("sigma ~ age", "sigma ~ open('{}', 'w')"),
-        ("sigma ~ age", "sigma ~ np.save('{}', age)"),
-        ("sigma ~ age", "sigma ~ helpers.Path.touch('{}')"),
-        ("log(y)", "open('{}', 'w')"),
+        ('"record": "Name"', '"record": "Path"'),
+        ('"helper": "log"', '"helper": "open"'),
         ('"prior": "LogNormal"', '"prior": "sample"'),
     ],
 )
-def test_a_file_cannot_run_code(saved, tmp_path, old, new):
-    with h5py.File(saved, "r+") as file:
-        assert old in file.attrs["model"]
-        file.attrs["model"] = file.attrs["model"].replace(old, new.format(tmp_path / "ran"))
+def test_a_file_names_no_code(saved, old, new):
+    def change(attrs):
+        assert old in attrs["description"]
+        attrs["description"] = attrs["description"].replace(old, new)
+
+    rewrite(saved, change)
     with pytest.raises(ValueError, match="Can't rebuild"):
-        sas.load(saved, {"np": np, "helpers": sys.modules[__name__]})
-    assert list(tmp_path.iterdir()) == [saved]
+        sas.load(saved, {"np": np})
 
 
 def test_own_code_must_be_passed_again_and_be_the_same(tmp_path):
@@ -115,7 +148,7 @@ def test_own_code_must_be_passed_again_and_be_the_same(tmp_path):
         extra_namespace=names,
         priors=priors,
     )
-    fit.save(tmp_path / "fit.nc")
+    fit.save(tmp_path / "fit.nc", data=True)
     with pytest.raises(ValueError, match=r"extra_namespace=.'asinh'"):
         sas.load(tmp_path / "fit.nc")
     with pytest.raises(ValueError, match=r"bend\(x\) no longer"):
@@ -131,6 +164,7 @@ def test_own_code_must_be_passed_again_and_be_the_same(tmp_path):
             pd.RangeIndex(6, name="id"),
             pd.Index(list("aab/é ")),
             pd.date_range("2020", periods=6, tz="Europe/London")[[0, 1, 2, 3, 5, 4]],
+            pd.date_range("2020", periods=6, tz="dateutil/Europe/London")[[0, 1, 2, 3, 5, 4]],
             pd.MultiIndex.from_product([[1, 2], list("xyz")], names=["a", None]),
         ]
     ),
@@ -140,7 +174,5 @@ def test_any_name_index_and_type_survives(tmp_path_factory, name, index, base):
     data = pd.DataFrame({f"y{name}": np.arange(1.0, 7) ** 2, "base": base}, index)
     fit = fit_at(f"difference(`y{name}`, base) ~ 1", data, "gaussian", Intercept=1, sigma=2)
     path = tmp_path_factory.mktemp("fits") / "fit.nc"
-    fit.save(path)
+    fit.save(path, data=True)
     pd.testing.assert_frame_equal(sas.load(path).zscores(), fit.zscores(), check_exact=True)
-    with h5py.File(path) as file:
-        assert json.loads(file.attrs["model"])

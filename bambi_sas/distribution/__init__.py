@@ -1,1 +1,1 @@
-"""The sinh-arcsinh distribution: its maths, its vectorised kernel and its PyMC class."""
+"""Distributions: their maths, their vectorised kernels and their PyMC classes."""

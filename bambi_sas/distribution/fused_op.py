@@ -11,9 +11,9 @@ from pytensor.graph.rewriting.basic import dfs_rewriter
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 from pytensor.tensor import TensorVariable
 
-from bambi_sas._build import build_id
 from bambi_sas.distribution import maths
 from bambi_sas.distribution.kernel import density_and_gradients
+from bambi_sas.native.compiler import build_id
 
 type Tensors = Sequence[TensorVariable]
 
@@ -54,7 +54,7 @@ class FusedLogDensity(Op):
 def _plain_graph(inputs: Tensors) -> tuple[Tensors, Tensors]:
     # Fresh variables make the derivatives partial even when one input depends on another.
     stand_ins = y, mu, log_sigma, eps, log_delta = [variable.type() for variable in inputs]
-    log_p = maths.log_density(pt, y, mu, pt.exp(log_sigma), eps, pt.exp(log_delta))
+    log_p = maths.log_density(y, mu, pt.exp(log_sigma), eps, pt.exp(log_delta))
     return stand_ins, [log_p, *pt.grad(log_p.sum(), stand_ins[1:])]
 
 

@@ -1,7 +1,7 @@
-"""The fused kernel: log density and four gradients for a block of rows at a time.
+"""Kernels of the sinh-arcsinh and the normal. ``native.lanes`` says what a kernel is.
 
-All values live in one flat buffer, in lanes of ``BLOCK`` rows. Constant offsets let LLVM prove
-that the lanes don't overlap, and the buffer fits in the first-level cache.
+A *density* kernel gives the log density. A *tail* kernel gives the log probability beyond ``Y``,
+on the ``SIDE`` where that is small: 1 above and -1 below.
 """
 
 import math
@@ -9,44 +9,52 @@ import math
 import numba
 import numpy as np
 
-from bambi_sas.distribution import simd
-from bambi_sas.distribution.maths import HALF_LOG_2PI, MAX_ANGLE
+from bambi_sas.distribution.maths import MAX_ANGLE
+from bambi_sas.native import lanes, simd, tails
+from bambi_sas.native.lanes import BLOCK, OUT, SIDE, SLOPE, Y
+from bambi_sas.native.tails import DEPTH, HALF_LOG_2PI, LOG_TAIL, RATE
 
-BLOCK = 128
-# The gradient lanes are in the order of the parameter lanes.
-MU, LOG_SIGMA, EPS, LOG_DELTA, Y = (lane * BLOCK for lane in range(5))
-D_MU, D_LOG_SIGMA, D_EPS, D_LOG_DELTA, LOG_P = (lane * BLOCK for lane in range(5, 10))
-_PRECISION, _DELTA, _U, _ROOT, _STRETCHED, _EXP_W = (lane * BLOCK for lane in range(10, 16))
-_LANES = 16
+MU, LOG_SIGMA, EPS, LOG_DELTA = lanes.parameters(4)
+D_MU, D_LOG_SIGMA, D_EPS, D_LOG_DELTA = (lane + SLOPE for lane in lanes.parameters(4))
+_PRECISION, _DELTA, _U, _ROOT, _STRETCHED, _EXP_W = lanes.SCRATCH[:6]
 
-
-@numba.njit(**simd.STRICT)
-def buffer() -> np.ndarray:
-    """Return a work buffer that starts on a cache line, so that no vector straddles two."""
-    raw = np.empty(_LANES * BLOCK + 8)
-    return raw[(-np.int64(raw.ctypes.data) & 63) // 8 :]
+# The trapezoid rule in asinh(z), which suits the expectation of most functions of a normal z.
+_SPACING = 0.2
+ANGLES = np.arange(-14, 15) * _SPACING
+ANGLE_WEIGHTS = _SPACING * np.cosh(ANGLES) * np.exp(-0.5 * np.sinh(ANGLES) ** 2 - HALF_LOG_2PI)
 
 
-@numba.njit(**simd.STRICT)
-def sinh_arcsinh(work: np.ndarray, rows: int) -> None:
-    """Fill the density and gradient lanes from the first ``rows`` of the input lanes.
+@simd.inlined
+def _root(u: float) -> float:
+    return abs(u) if abs(u) > 1e150 else math.sqrt(1.0 + u * u)
 
-    A row that overflows gets ``-inf`` and zero gradients.
-    """
+
+@simd.inlined
+def _arcsinh(u: float, root: float) -> float:
+    excess = abs(u) + abs(u) * (abs(u) / (1.0 + root))
+    return math.copysign(simd.log(1.0 + excess, excess), u)
+
+
+@simd.strict
+def _angle(work: np.ndarray, rows: int) -> None:
+    """Find ``exp(w)``, where ``sinh(w)`` is the normal score, and the steps on the way to it."""
     # Short loops, so that the processor can overlap the long chains of neighbouring rows.
     for i in range(rows):
         work[_PRECISION + i] = simd.exp(-work[LOG_SIGMA + i])
         work[_DELTA + i] = simd.exp(work[LOG_DELTA + i])
     for i in range(rows):
         u = (work[Y + i] - work[MU + i]) * work[_PRECISION + i] / work[_DELTA + i]
-        work[_U + i] = u
-        work[_ROOT + i] = abs(u) if abs(u) > 1e150 else math.sqrt(1.0 + u * u)
+        work[_U + i], work[_ROOT + i] = u, _root(u)
     for i in range(rows):
-        size = abs(work[_U + i])
-        excess = size + size * (size / (1.0 + work[_ROOT + i]))
-        work[_STRETCHED + i] = math.copysign(simd.log(1.0 + excess, excess), work[_U + i])
+        work[_STRETCHED + i] = _arcsinh(work[_U + i], work[_ROOT + i])
     for i in range(rows):
         work[_EXP_W + i] = simd.exp(work[EPS + i] + work[_DELTA + i] * work[_STRETCHED + i])
+
+
+@simd.strict
+def sinh_arcsinh(work: np.ndarray, rows: int, gradients: bool) -> None:
+    """Give the log density. A row that overflows gets ``-inf`` and zero gradients."""
+    _angle(work, rows)
     for i in range(rows):
         u, delta, exp_w = work[_U + i], work[_DELTA + i], work[_EXP_W + i]
         turn = delta * work[_STRETCHED + i]
@@ -54,8 +62,6 @@ def sinh_arcsinh(work: np.ndarray, rows: int) -> None:
         z, cosh_w = 0.5 * (exp_w - reciprocal), 0.5 * (exp_w + reciprocal)
         slope = cosh_w * flatness
         log_p = simd.log(slope, slope - 1.0) - 0.5 * z * z - work[LOG_SIGMA + i] - HALF_LOG_2PI
-        d_w = -z * z * (z / cosh_w)
-        d_u = (d_w * delta - u * flatness) * flatness
         # Each comparison is false for NaN too.
         in_range = (
             (abs(u) < 1e300)
@@ -63,32 +69,116 @@ def sinh_arcsinh(work: np.ndarray, rows: int) -> None:
             & (abs(work[LOG_SIGMA + i]) < simd.MAX_EXPONENT)
             & (abs(work[LOG_DELTA + i]) < 600.0)
         )
-        work[LOG_P + i] = log_p if in_range else -math.inf
-        work[D_MU + i] = -d_u * work[_PRECISION + i] / delta if in_range else 0.0
-        work[D_LOG_SIGMA + i] = -d_u * u - 1.0 if in_range else 0.0
-        work[D_EPS + i] = d_w if in_range else 0.0
-        work[D_LOG_DELTA + i] = d_w * turn - d_u * u if in_range else 0.0
+        work[OUT + i] = log_p if in_range else -math.inf
+        if gradients:
+            d_w = -z * z * (z / cosh_w)
+            d_u = (d_w * delta - u * flatness) * flatness
+            work[D_MU + i] = -d_u * work[_PRECISION + i] / delta if in_range else 0.0
+            work[D_LOG_SIGMA + i] = -d_u * u - 1.0 if in_range else 0.0
+            work[D_EPS + i] = d_w if in_range else 0.0
+            work[D_LOG_DELTA + i] = d_w * turn - d_u * u if in_range else 0.0
 
 
-@numba.njit(**simd.STRICT)
-def normal(work: np.ndarray, rows: int) -> None:
-    """Do the same for ``eps = 0, delta = 1``, which needs a fifth of the arithmetic."""
+@simd.strict
+def sinh_arcsinh_score(work: np.ndarray, rows: int, gradients: bool) -> None:
+    """Give the normal score."""
+    _angle(work, rows)
+    for i in range(rows):
+        u, exp_w = work[_U + i], work[_EXP_W + i]
+        work[OUT + i] = 0.5 * (exp_w - 1.0 / exp_w) if abs(u) < 1e300 else u * math.inf
+
+
+@simd.strict
+def sinh_arcsinh_tail(work: np.ndarray, rows: int, gradients: bool) -> None:
+    """Give the log of the smaller tail."""
+    sinh_arcsinh_score(work, rows, gradients)
+    for i in range(rows):
+        work[DEPTH + i], work[SIDE + i] = abs(work[OUT + i]), math.copysign(1.0, work[OUT + i])
+    tails.normal(work, rows, gradients)
+    for i in range(rows):
+        work[OUT + i] = work[LOG_TAIL + i]
+        if gradients:
+            u, delta = work[_U + i], work[_DELTA + i]
+            d_w = -work[SIDE + i] * work[RATE + i] * _root(work[DEPTH + i])
+            d_stretched = d_w / work[_ROOT + i]
+            work[D_MU + i] = -d_stretched * work[_PRECISION + i]
+            work[D_LOG_SIGMA + i] = -d_stretched * delta * u
+            work[D_EPS + i] = d_w
+            work[D_LOG_DELTA + i] = delta * (d_w * work[_STRETCHED + i] - d_stretched * u)
+
+
+@simd.strict
+def sinh_arcsinh_quantile(work: np.ndarray, rows: int, gradients: bool) -> None:
+    """Give the value whose normal score is ``sinh(Y)``."""
+    for i in range(rows):
+        work[_DELTA + i] = simd.exp(-work[LOG_DELTA + i])
+        work[_PRECISION + i] = simd.exp(work[LOG_SIGMA + i] + work[LOG_DELTA + i])
+    for i in range(rows):
+        turn = (work[Y + i] - work[EPS + i]) * work[_DELTA + i]
+        grown = simd.expm1(abs(turn))
+        sinh = 0.5 * (grown + grown / (1.0 + grown)) if abs(turn) < simd.MAX_EXPONENT else math.inf
+        work[OUT + i] = work[MU + i] + work[_PRECISION + i] * math.copysign(sinh, turn)
+
+
+@simd.strict
+def sinh_arcsinh_growth(work: np.ndarray, rows: int, gradients: bool) -> None:
+    """Give ``log E[exp(Y * x)]``, or infinity where the rule's nodes end too soon."""
+    for i in range(rows):
+        reciprocal = simd.exp(-work[LOG_DELTA + i])
+        work[_PRECISION + i] = 0.5 * work[Y + i] * simd.exp(work[LOG_SIGMA + i]) / reciprocal
+        # The nodes are evenly spaced, so both halves of each sinh follow by multiplying.
+        work[_U + i] = simd.exp((ANGLES[0] - work[EPS + i]) * reciprocal)
+        work[_DELTA + i] = simd.exp(_SPACING * reciprocal)
+        work[_ROOT + i], work[_STRETCHED + i] = 1.0 / work[_U + i], 1.0 / work[_DELTA + i]
+        work[OUT + i] = 0.0
+    for weight in ANGLE_WEIGHTS:
+        for i in range(rows):
+            rising, falling = work[_U + i], work[_ROOT + i]
+            work[_EXP_W + i] = weight * simd.exp(work[_PRECISION + i] * (rising - falling))
+            work[OUT + i] += work[_EXP_W + i]
+            work[_U + i] = rising * work[_DELTA + i]
+            work[_ROOT + i] = falling * work[_STRETCHED + i]
+    for i in range(rows):
+        found = work[Y + i] * work[MU + i] + simd.whole_log(work[OUT + i])
+        work[OUT + i] = found if work[_EXP_W + i] <= 1e-8 * work[OUT + i] else math.inf
+
+
+@simd.strict
+def normal(work: np.ndarray, rows: int, gradients: bool) -> None:
+    """Give the log density for ``eps = 0, delta = 1``, which needs a fifth of the arithmetic."""
     for i in range(rows):
         precision = simd.exp(-work[LOG_SIGMA + i])
         z = (work[Y + i] - work[MU + i]) * precision
         in_range = abs(work[LOG_SIGMA + i]) < simd.MAX_EXPONENT
-        log_p = -0.5 * z * z - work[LOG_SIGMA + i] - HALF_LOG_2PI
-        work[LOG_P + i] = log_p if in_range else -math.inf
+        work[OUT + i] = -0.5 * z * z - work[LOG_SIGMA + i] - HALF_LOG_2PI if in_range else -math.inf
         work[D_MU + i] = z * precision
         work[D_LOG_SIGMA + i] = z * z - 1.0
 
 
-@simd.inlined
-def load(work: np.ndarray, lane: int, values: np.ndarray, start: int, rows: int) -> None:
-    """Copy ``rows`` of ``values``, from ``start`` on, into a lane."""
-    source, target = values[start:], work[lane:]
+@simd.strict
+def standardise(work: np.ndarray, rows: int) -> None:
+    """Give ``Y``'s ``SIDE`` of ``mu``, and its ``DEPTH`` in units of ``sigma``."""
     for i in range(rows):
-        target[i] = source[i]
+        work[_PRECISION + i] = simd.exp(-work[LOG_SIGMA + i])
+        z = (work[Y + i] - work[MU + i]) * work[_PRECISION + i]
+        work[DEPTH + i], work[SIDE + i] = abs(z), math.copysign(1.0, z)
+
+
+@simd.strict
+def unstandardise(work: np.ndarray, rows: int) -> None:
+    """Give the standard tail as ``OUT``, with its gradients in ``mu`` and ``log(sigma)``."""
+    for i in range(rows):
+        work[OUT + i] = work[LOG_TAIL + i]
+        work[D_MU + i] = work[RATE + i] * work[SIDE + i] * work[_PRECISION + i]
+        work[D_LOG_SIGMA + i] = work[RATE + i] * work[DEPTH + i]
+
+
+@simd.strict
+def normal_tail(work: np.ndarray, rows: int, gradients: bool) -> None:
+    """Give the log of the smaller tail."""
+    standardise(work, rows)
+    tails.normal(work, rows, gradients)
+    unstandardise(work, rows)
 
 
 @numba.njit(error_model="numpy", no_cfunc_wrapper=True)
@@ -97,16 +187,16 @@ def density_and_gradients(
 ) -> tuple[np.ndarray, ...]:
     """Return the log density and its gradient in each parameter, for vectors of one length."""
     size = len(y)
-    work = buffer()
+    work = lanes.buffer(4)
     out = (np.empty(size), np.empty(size), np.empty(size), np.empty(size), np.empty(size))
     for start in range(0, size, BLOCK):
         rows = min(BLOCK, size - start)
-        load(work, Y, y, start, rows)
-        load(work, MU, mu, start, rows)
-        load(work, LOG_SIGMA, log_sigma, start, rows)
-        load(work, EPS, eps, start, rows)
-        load(work, LOG_DELTA, log_delta, start, rows)
-        sinh_arcsinh(work, rows)
-        for index, lane in enumerate((LOG_P, D_MU, D_LOG_SIGMA, D_EPS, D_LOG_DELTA)):
-            load(out[index], start, work, lane, rows)
+        lanes.copy(work, Y, y, start, rows)
+        lanes.copy(work, MU, mu, start, rows)
+        lanes.copy(work, LOG_SIGMA, log_sigma, start, rows)
+        lanes.copy(work, EPS, eps, start, rows)
+        lanes.copy(work, LOG_DELTA, log_delta, start, rows)
+        sinh_arcsinh(work, rows, size > 0)
+        for index, lane in enumerate((OUT, D_MU, D_LOG_SIGMA, D_EPS, D_LOG_DELTA)):
+            lanes.copy(out[index], start, work, lane, rows)
     return out

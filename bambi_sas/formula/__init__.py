@@ -1,1 +1,1 @@
-"""Formulas and the data that they name."""
+"""Formulas as text and as plain records, and checks on frames."""

@@ -58,6 +58,7 @@ def tidy(
     factors: Collection[str],
     numeric: Collection[str],
     unbounded: Collection[str],
+    optional: Collection[str],
     dropna: bool,
 ) -> pd.DataFrame:
     """Copy the named columns as ``int64``, ``float64``, ``bool`` or ``str``, with no gaps.
@@ -72,17 +73,19 @@ def tidy(
         Columns that must hold numbers.
     unbounded : collection of str
         Columns that may be infinite.
+    optional : collection of str
+        Columns that may have gaps.
     dropna : bool
         Drop incomplete rows, with a warning, rather than refuse them.
     """
     require_columns(data, names)
     if len(data) == 0:
         raise ValueError("The data have no rows. Check any filter that you applied to them.")
-    frame = _complete_rows(data[list(names)], dropna)
+    frame = _complete_rows(data[list(names)], optional, dropna)
     columns = {}
     for name in names:
         values = _plain(frame[name], is_factor=name in factors)
-        if values.dtype == "str" and name in numeric:
+        if is_text(values) and name in numeric:
             raise _text_error(values, "")
         if values.dtype == float and name not in unbounded and np.isinf(values).any():
             raise ValueError(
@@ -93,8 +96,22 @@ def tidy(
     return pd.DataFrame(columns, index=frame.index.copy(), copy=True)
 
 
-def _complete_rows(frame: pd.DataFrame, dropna: bool) -> pd.DataFrame:
-    gaps = {name: gap for name in frame if (gap := _gaps(frame[name])).any()}
+def is_text(values: Any) -> bool:
+    """Say whether a plain column holds text."""
+    return not pd.api.types.is_numeric_dtype(values)
+
+
+def spelling(value: Any) -> str:
+    """Return a level as text. Codes that became floats, as they do beside a gap, are the same."""
+    is_whole = (
+        isinstance(value, float | np.floating) and value % 1 == 0 and -(2**53) < value < 2**53
+    )
+    return str(int(value) if is_whole else value)
+
+
+def _complete_rows(frame: pd.DataFrame, optional: Collection[str], dropna: bool) -> pd.DataFrame:
+    needed = [name for name in frame if name not in optional]
+    gaps = {name: gap for name in needed if (gap := _gaps(frame[name])).any()}
     if not gaps:
         return frame
     lacking = incomplete(frame[list(gaps)])
@@ -134,11 +151,10 @@ def _plain(column: pd.Series, is_factor: bool) -> pd.Series:
     kind = pd.api.types.infer_dtype(column)
     if kind == "boolean":
         return column.astype(bool)
-    if kind == "integer":
+    if kind == "integer" and not column.hasnans:
         return column.astype("int64")
-    if kind in ("floating", "mixed-integer-float", "decimal"):
-        column = column.astype("float64")
-        # Codes that became floats on the way, as they do beside a gap, name the same levels.
+    if kind in ("integer", "floating", "mixed-integer-float", "decimal", "empty"):
+        column = pd.Series(column.to_numpy(float, na_value=np.nan), column.index, name=column.name)
         whole = is_factor and bool(((column % 1 == 0) & (column.abs() < 2**53)).all())
         return column.astype("int64") if whole else column
     if not is_factor and kind.startswith(("date", "time", "period", "complex")):
@@ -147,7 +163,7 @@ def _plain(column: pd.Series, is_factor: bool) -> pd.Series:
             "since a start."
         )
     is_number = [isinstance(value, numbers.Real) for value in column.unique()[:1000]]
-    column = column.astype("str")
+    column = (column.map(spelling) if kind.startswith("mixed") else column).astype("str")
     if not is_factor and (any(is_number) or _looks_numeric(column, was_categorical)):
         raise _text_error(column, f" If it is a factor, write C({column.name}).")
     return column

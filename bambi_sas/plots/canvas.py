@@ -1,6 +1,7 @@
 """Panels, colours and labels that the plots share."""
 
 import math
+import textwrap
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -44,7 +45,60 @@ def label(ax: Axes, x: str = "", y: str = "", title: str = "") -> None:
     """Label a panel. Users' names are text, even with dollar signs."""
     ax.set_xlabel(x, parse_math=False)
     ax.set_ylabel(y, parse_math=False)
-    ax.set_title(title, parse_math=False, fontsize="medium")
+    # Constrained layout leaves each panel a little more than this.
+    inches = 0.85 * ax.figure.bbox.width / ax.figure.dpi / _columns(ax)
+    ax.set_title(wrapped(title, inches), parse_math=False, fontsize="medium")
+
+
+def _columns(ax: Axes) -> int:
+    place = ax.get_subplotspec()
+    return 1 if place is None else place.get_gridspec().ncols
+
+
+def headline(figure: Figure, title: str) -> None:
+    """Say what all the panels share."""
+    if title:
+        figure.suptitle(wrapped(title, figure.get_figwidth()), parse_math=False, fontsize="medium")
+
+
+def wrapped(title: str, inches: float) -> str:
+    """Break a title into lines that fit, after its commas if that is enough."""
+    width, lines = max(int(11 * inches), 12), []
+    for paragraph in title.split("\n"):
+        lines.append("")
+        for piece in paragraph.replace(", ", ",\0").split("\0"):
+            if len(joined := f"{lines[-1]} {piece}".strip()) <= width:
+                lines[-1] = joined
+            else:
+                lines += textwrap.wrap(piece, width)
+    return "\n".join(filter(None, lines))
+
+
+def positions(values: Any) -> np.ndarray:
+    """Return numbers as they are, and levels as plain text for a categorical axis."""
+    values = np.asarray(values)
+    if values.dtype.kind in "biuf":
+        return values.astype(float)
+    return np.array([str(value).replace("$", r"\$") for value in values])
+
+
+def ribbon(ax: Axes, x: np.ndarray, summary: np.ndarray, is_line: bool, **style: Any) -> Any:
+    """Draw estimates, and any limits in two further columns: as a band, or as bars for levels."""
+    x, (estimate, *limits) = positions(x), summary.T
+    if limits and is_line:
+        ax.fill_between(x, *limits, color=style["color"], alpha=0.2, linewidth=0)
+    elif limits:
+        ax.vlines(x, *limits, color=style["color"], linewidth=style["linewidth"])
+    if is_line:
+        return ax.plot(x, estimate, **style)[0]
+    return ax.plot(x, estimate, "_", markersize=14, markeredgewidth=style["linewidth"], **style)[0]
+
+
+def colours(name: Any, count: int) -> tuple[str, ...]:
+    """Return a colour for each level of a column."""
+    if count > len(COLOURS):
+        raise ValueError(f"Column {name!r} has {count} levels, too many to tell by colour.")
+    return COLOURS[:count]
 
 
 def counted(title: str, rows: int) -> str:

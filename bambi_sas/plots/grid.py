@@ -1,99 +1,215 @@
-"""Rows along one covariate, with the others held at typical values."""
+"""Rows along one covariate, with the others held, and the cells that a plot is split into."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.interpolate import PchipInterpolator
 
 from bambi_sas import _messages
-from bambi_sas.model.model import Model
+from bambi_sas.design.columns import Column
+from bambi_sas.design.design import Design
+from bambi_sas.formula import expressions, frames
+from bambi_sas.plots.subject import Subject
 
-_POINTS = 120
 _MOST_AUTOMATIC_LEVELS = 4
+_MOST_LEVELS, _MOST_CODES, _BANDS = 100, 8, 4
+# A line's chords stray by at most this share of its height: under a pixel.
+_TOLERANCE = 5e-4
+_MOST_POINTS = 400
 
 
-def default_x(model: Model) -> str:
+def default_x(design: Design) -> str:
     """Choose the covariate to plot against: a smoothed one, or else the first numeric one."""
-    spec = model.specification
-    smoothed = [name for t in model.terms if t.kind == "smooth" for name in t.smoothed_columns]
-    numeric = [n for n in spec.covariates if n not in spec.factors and spec.data[n].nunique() > 2]
-    for name in (*smoothed, *numeric, *spec.covariates):
-        if name in spec.covariates:
+    smoothed = expressions.variables(*(n for t in design.terms for n in getattr(t, "nodes", ())))
+    numeric = [name for name, column in design.columns.items() if column.is_continuous]
+    ordinary = [name for name, column in design.columns.items() if not column.is_only_group]
+    for name in (*smoothed, *numeric, *ordinary, *design.columns):
+        if name in design.columns:
             return name
     raise ValueError("The model has no covariate to plot against. Use plot_predictive().")
 
 
-def default_by(model: Model, taken: Any) -> str | None:
+def default_by(design: Design, taken: Collection[str]) -> str | None:
     """Choose the factor to split by: that of ``s(by=)``, or else the first with few levels."""
-    spec = model.specification
-    preferred = [name for side in spec.sides.values() for name in side.smooth_by]
-    for name in (*preferred, *spec.predictors):
-        count = spec.data[name].nunique()
-        is_small = count <= (_MOST_AUTOMATIC_LEVELS if name in spec.factors else 2)
-        if name not in taken and name not in spec.only_groups and is_small:
+    preferred = expressions.variables(*(getattr(term, "by", None) for term in design.terms))
+    for name in (*preferred, *design.predictors):
+        column = design.columns.get(name, Column(name))
+        if name not in taken and 0 < len(column.levels or column.marks) <= _MOST_AUTOMATIC_LEVELS:
             return name
     return None
 
 
-def subsets(model: Model, by: str | None) -> dict[Any, np.ndarray]:
-    """Return which training rows have each level of ``by``."""
-    if by is None:
-        return {None: np.ones(len(model.data), dtype=bool)}
-    codes, levels = pd.factorize(model.specification.column(by), sort=True)
-    if len(levels) > 100:
-        raise ValueError(f"Column {by!r} has {len(levels):,} values. by= takes a factor.")
-    return {level: codes == code for code, level in enumerate(levels)}
+@dataclass(frozen=True)
+class Cell:
+    """The values that one panel or colour stands for.
 
-
-def along(
-    model: Model, x: str, by: str | None, rows: np.ndarray, at: Mapping[str, Any]
-) -> tuple[np.ndarray, pd.DataFrame, dict[str, Any]]:
-    """Return values of ``x`` over some training ``rows``, their grid, and what it holds fixed.
-
-    A covariate that rises or falls in step with ``x``, as scaled age does with age, follows it.
-    Groups are left out, which gives the population's curve.
+    Attributes
+    ----------
+    values : dict
+    bands : dict of str to tuple
+        For a number that is cut into bands: the limits of this one.
+    titles : dict of str to str
     """
-    spec = model.specification
-    for name in set(at) - set(spec.covariates):
-        raise _messages.unknown("covariate in at=", name, spec.covariates)
-    observed = spec.column(x)[rows]
-    is_numeric = x not in spec.factors and pd.api.types.is_numeric_dtype(observed)
-    distinct = np.sort(np.asarray(observed.unique()))
-    is_line = is_numeric and len(distinct) > 2
-    values = np.linspace(distinct[0], distinct[-1], _POINTS) if is_line else distinct
-    columns, held = {}, {}
-    for name in spec.covariates:
-        column = spec.data[name][rows]
-        if name == x:
-            columns[name] = values
-        elif name == by:
-            columns[name] = column.iloc[0]
-        elif name in at:
-            columns[name] = held[name] = at[name]
-        elif is_line and name not in spec.factors and (pairs := _in_step(observed, column)):
-            columns[name] = np.interp(values, *pairs)
-        elif name not in spec.only_groups:
-            column = spec.data[name]
-            is_level = name in spec.factors or column.nunique() <= 2
-            columns[name] = held[name] = column.mode().iloc[0] if is_level else column.median()
-    if x not in columns and not any(np.ndim(column) for column in columns.values()):
-        raise _messages.unknown("covariate", x, spec.covariates)
-    return values, pd.DataFrame(columns, index=range(len(values))), held
+
+    values: dict[str, Any] = field(default_factory=dict)
+    bands: dict[str, tuple[float, float]] = field(default_factory=dict)
+    titles: dict[str, str] = field(default_factory=dict)
+
+    def __or__(self, other: "Cell") -> "Cell":
+        return Cell(
+            self.values | other.values, self.bands | other.bands, self.titles | other.titles
+        )
+
+    @property
+    def title(self) -> str:
+        """Such as 'sex = Male, height = 172'."""
+        return caption(self.titles)
+
+    def holds(self, subject: Subject, rows: pd.DataFrame) -> np.ndarray:
+        """Say which rows have its levels and lie in its bands."""
+        found = np.ones(len(rows), bool)
+        for name in (name for name in self.values if name in rows):
+            if name in self.bands:
+                found &= rows[name].between(*self.bands[name], "right").to_numpy(bool)
+            elif not subject.design.columns.get(name, Column(name)).is_continuous:
+                codes, levels = pd.factorize(rows[name], use_na_sentinel=False)
+                wanted = self.values[name]
+                same = [
+                    x == wanted or frames.spelling(x) == frames.spelling(wanted) for x in levels
+                ]
+                found &= np.array(same, bool)[codes]
+        return found
 
 
-def _in_step(x: pd.Series, other: pd.Series) -> tuple[np.ndarray, np.ndarray] | None:
-    """Return the distinct pairs if ``other`` is a monotonic function of ``x``."""
-    pairs = np.unique(np.column_stack([x.to_numpy(float), other.to_numpy(float)]), axis=0)
-    steps = np.diff(pairs, axis=0)
-    is_function = np.all(steps[:, 0] > 0) and (np.all(steps[:, 1] > 0) or np.all(steps[:, 1] < 0))
-    return (pairs[:, 0], pairs[:, 1]) if is_function else None
+def split_by(subject: Subject, by: str | None) -> list[Cell]:
+    """Return a cell for each level of a column, or for each band of a number."""
+    if by is None:
+        return [Cell()]
+    column = subject.column(by)
+    levels = column.levels or column.marks.tolist()
+    if column.is_continuous:
+        codes = np.unique(subject.training.column(by).dropna() if subject.training else [])
+        if not 0 < len(codes) <= _MOST_CODES:
+            return _bands(column)
+        return [Cell({by: x}, {by: (np.nextafter(x, -np.inf), x)}, {by: text(x)}) for x in codes]
+    if len(levels) > _MOST_LEVELS:
+        raise ValueError(f"Column {by!r} has {len(levels):,} levels. Pick some with at=.")
+    return [Cell({by: level}, {}, {by: text(level)}) for level in levels]
 
 
-def caption(values: Mapping[Any, Any]) -> str:
+def _bands(column: Column) -> list[Cell]:
+    name, places = column.name, np.linspace(0, 1, len(column.marks))
+    points = np.interp(np.linspace(0, 1, 2 * _BANDS + 1), places, column.marks)
+    edges = itertools.pairwise([-np.inf, *points[2:-1:2], np.inf])
+    return [
+        Cell({name: middle}, {name: band}, {name: f"{text(middle)} ({text(low)} to {text(high)})"})
+        for low, middle, high, band in zip(
+            points[:-1:2], points[1::2], points[2::2], edges, strict=True
+        )
+    ]
+
+
+def split_at(subject: Subject, at: Mapping[str, Any]) -> list[Cell]:
+    """Return a cell for each combination of the values in ``at``."""
+    for name in set(at) - set(subject.design.columns):
+        raise _messages.unknown("covariate in at=", name, subject.design.columns)
+    choices = {name: list(x) if np.ndim(x) else [x] for name, x in at.items()}
+    listed = [name for name, values in choices.items() if len(values) > 1]
+    cells = (dict(zip(at, cell, strict=True)) for cell in itertools.product(*choices.values()))
+    return [Cell(cell, {}, {name: text(cell[name]) for name in listed}) for cell in cells]
+
+
+class Line:
+    """Rows that run along ``x``.
+
+    A covariate in step with it, as scaled age is with age, follows it. Groups are left out unless
+    a cell names one.
+    """
+
+    def __init__(self, subject: Subject, x: str) -> None:
+        self.subject, self.x = subject, subject.column(x)
+        pairs = subject.followers(self.x) if self.x.is_continuous else {}
+        self.followers = {name: PchipInterpolator(*pair) for name, pair in pairs.items()}
+        if x not in subject.design.columns and not self.followers:
+            raise _messages.unknown("covariate", x, subject.design.columns)
+
+    def held(self, cell: Cell) -> dict[str, Any]:
+        """Return the values of the covariates that stay as they are."""
+        columns = self.subject.design.columns
+        typical = {
+            name: column.typical
+            for name, column in columns.items()
+            if not column.is_only_group and name not in self.followers
+        }
+        return {
+            n: x for n, x in (typical | cell.values).items() if n != self.x.name and n in columns
+        }
+
+    def caption(self, cell: Cell) -> str:
+        """Name what is held alike in every cell."""
+        return caption({n: text(x) for n, x in self.held(cell).items() if n not in cell.titles})
+
+    def rows(self, values: np.ndarray, cell: Cell) -> pd.DataFrame:
+        """Return the rows at some values of ``x``."""
+        moving = {name: follow(values) for name, follow in self.followers.items()}
+        return pd.DataFrame({self.x.name: values} | moving | self.held(cell))
+
+    def values(
+        self,
+        cell: Cell,
+        probe: Callable[[pd.DataFrame], np.ndarray],
+        limits: tuple[float, float] | None = None,
+        is_log: bool = False,
+    ) -> np.ndarray:
+        """Return values of ``x``, closer together where the columns that ``probe`` gives bend."""
+        if not self.x.is_continuous:
+            return np.array(self.x.levels or self.x.marks)
+        low, high = self._range(cell)
+        if limits is not None:
+            low, high = np.fmax(low, np.float64(limits[0])), np.fmin(high, np.float64(limits[1]))
+        marks = self.x.marks[(self.x.marks > low) & (self.x.marks < high)]
+        if not low < high or (is_log and high <= 0):
+            raise ValueError(f"The plot would show none of the training range of {self.x.name!r}.")
+        if is_log and low <= 0:
+            low = np.append(marks[marks > 0], high)[0] / 10
+        start = (np.geomspace if is_log else np.linspace)(low, high, 17)
+        return refined(np.union1d(start, marks[marks > low]), lambda x: probe(self.rows(x, cell)))
+
+    def _range(self, cell: Cell) -> np.ndarray:
+        """Return that of all the rows; or of the cell's own, if they cover much less."""
+        whole, training = self.x.marks[[0, -1]], self.subject.training
+        if training is None or not cell.titles:
+            return whole
+        own = training.column(self.x.name)[cell.holds(self.subject, training.source)]
+        ends = np.clip([own.min(), own.max()], *whole)
+        return ends if 0 < np.ptp(ends) < 0.8 * np.ptp(whole) else whole
+
+
+def refined(x: np.ndarray, curves: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Halve the steps of ``x`` until straight lines between them follow every curve."""
+    for _ in range(8):
+        middles = (x[1:] + x[:-1]) / 2
+        y, between = np.split(curves(np.append(x, middles)).reshape(2 * len(x) - 1, -1), [len(x)])
+        with np.errstate(all="ignore"):
+            miss = np.abs((y[1:] + y[:-1]) / 2 - between) - 1e-9 * np.abs(between)
+            is_bent = np.any(miss > _TOLERANCE * np.ptp(y, axis=0), axis=1)
+        if not is_bent.any() or len(x) + is_bent.sum() > _MOST_POINTS:
+            break
+        x = np.union1d(x, middles[is_bent])
+    return x
+
+
+def text(value: Any) -> str:
+    """Write a level as it is, and a number to four digits."""
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:.4g}" if abs(value) < 1e4 else f"{value:.0f}"
+
+
+def caption(texts: Mapping[str, str]) -> str:
     """Write 'sex = Male, height = 172'."""
-    return ", ".join(
-        f"{name} = {value:.4g}" if isinstance(value, float) else f"{name} = {value}"
-        for name, value in values.items()
-        if name is not None
-    )
+    return ", ".join(f"{name} = {value}" for name, value in texts.items())

@@ -2,16 +2,21 @@
 
 import itertools
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import xarray as xr
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bambi_sas.model.model import Model
+from bambi_sas.bridge.model import Model, require_rows
+from bambi_sas.design.training import Training, kept_rows
+from bambi_sas.formula import frames
 from bambi_sas.plots import canvas, grid
-from bambi_sas.results.fit import Fit
+from bambi_sas.plots.subject import Subject
+from bambi_sas.posterior import predictors, quantities, replicates
+from bambi_sas.workflow.fit import Fit
 
 _LEAST_ROWS = 30
 _MOST_ROWS = 5000
@@ -23,11 +28,16 @@ def plot_predictive(
     at: Mapping[str, Any] | None = None,
     by: str | None = None,
     *,
+    data: Any = None,
     prior: bool = False,
     random_seed: Any = 0,
+    new_groups: str = "error",
     ax: Axes | None = None,
 ) -> Figure:
     """Draw the observed responses of some rows against what the model predicts for those rows.
+
+    The replicates are rounded, bounded and censored as the rows were. A strongly skewed response
+    gets a logarithmic axis.
 
     Parameters
     ----------
@@ -37,83 +47,124 @@ def plot_predictive(
         Values of covariates, such as ``{"age": [24, 32, 41]}``; a panel for each combination.
         Where few rows have a number exactly, the nearest are used, and the title gives their range.
     by : str, optional
-        Also a panel for each level of this factor.
+        Also a panel for each level of this factor, or for each of four bands of a number.
+    data : DataFrame, optional
+        By default, the training rows.
     prior : bool, default False
         Draw from the prior instead of the posterior.
     random_seed : int, default 0
+    new_groups : str, default "error"
+        As in `Fit`.
     ax : matplotlib.axes.Axes, optional
 
     Returns
     -------
     matplotlib.figure.Figure
     """
-    model, rng = fit.model if isinstance(fit, Fit) else fit, np.random.default_rng(random_seed)
-    spec = model.specification
-    choices = {} if by is None else {by: list(grid.subsets(model, by))}
-    choices |= {name: np.atleast_1d(values).tolist() for name, values in (at or {}).items()}
-    cells = [
-        _rows_near(model, dict(zip(choices, cell, strict=True)))
-        for cell in itertools.product(*choices.values())
-    ]
-    if isinstance(fit, Fit) and not prior:
-        posterior = fit.idata["posterior"].to_dataset()
-        step = max(1, posterior.sizes["chain"] * posterior.sizes["draw"] // _DRAWS)
-        draws = xr.DataTree.from_dict({"posterior": posterior.thin(draw=step)})
+    rng, prior = np.random.default_rng(random_seed), prior or isinstance(fit, Model)
+    subject = Subject.of(fit.model if prior and isinstance(fit, Fit) else fit, rng)
+    design, posterior = subject.design, subject.posterior.thinned(_DRAWS)
+    if data is None:
+        rows = require_rows(subject.training, "A call with no data")
     else:
-        prior, draws = True, model.prior_draws(_DRAWS, rng)[1]
-    source = Fit(model, draws)
-    columns = len(list(choices.values())[-1]) if len(choices) > 1 else None
+        frame = predictors.read(posterior, data, new_groups, "observed")
+        source = kept_rows(design, frames.as_pandas(data), frame.columns)
+        rows = Training(frame, design.response.observe(frame), source)
+    subject, at = Subject(posterior, rows), at or {}
+    choices = [np.atleast_1d(values).tolist() for values in at.values()]
+    cells = [
+        _rows_near(subject, rows, cell, dict(zip(at, values, strict=True)))
+        for cell in grid.split_by(subject, by)
+        for values in itertools.product(*choices)
+    ]
+
+    columns = len(choices[-1]) if len(choices) + (by is not None) > 1 else None
     figure, panels = canvas.panels(len(cells), ax, columns, 2.7)
-    for panel, (rows, title) in zip(panels, cells, strict=True):
-        rows = rows[canvas.thinned(len(rows), _MOST_ROWS)]
-        observed, chosen = model.observations.values[rows], spec.data.iloc[rows]
-        drawn = source.predict(chosen, rng).to_numpy().reshape(-1, len(chosen))
-        edges = _edges(observed, drawn, prior)
-        shares = np.array([np.histogram(each, edges)[0] for each in drawn]) / len(chosen)
-        density = shares / np.diff(edges)
-        low, high = np.quantile(density, [0.05, 0.95], axis=0)
-        seen = np.histogram(observed, edges)[0] / len(observed) / np.diff(edges)
-        colour, centres = canvas.COLOURS[int(prior)], (edges[1:] + edges[:-1]) / 2
-        entries = {
-            "observed": panel.stairs(seen, edges, fill=True, color="#c8c8c8"),
-            f"{'prior' if prior else 'posterior'} predictive": panel.plot(
-                centres, density.mean(axis=0), color=colour
-            )[0],
-            "90% of replicates": panel.fill_between(
-                centres, low, high, color=colour, alpha=0.2, lw=0
-            ),
-        }
-        canvas.label(panel, spec.response.column, "density", canvas.counted(title, len(rows)))
+    for panel, (chosen, title) in zip(panels, cells, strict=True):
+        title = canvas.counted(title, len(chosen))
+        chosen = chosen[canvas.thinned(len(chosen), _MOST_ROWS)]
+        chosen, weights = replicates.repeated(chosen, rows.seen.weights[chosen], _MOST_ROWS)
+        frame = rows.frame.iloc[chosen]
+        drawn = predictors.by_row(posterior, frame, quantities.responses(rng), new_groups)
+        drawn = replicates.censored_alike(drawn, rows.seen, chosen, rng)
+        bins = _Bins.of(rows.seen.values[chosen], drawn, design.response.recording.step, prior)
+        entries = bins.draw(panel, rows.seen.values[chosen], drawn, weights, prior)
+        canvas.label(panel, design.response.column, "density", title)
     canvas.legend(panels[0], entries)
     return figure
 
 
-def _rows_near(model: Model, wanted: dict[str, Any]) -> tuple[np.ndarray, str]:
-    spec, rows, shown = model.specification, np.arange(len(model.data)), dict(wanted)
+def _rows_near(
+    subject: Subject, source: Training, cell: grid.Cell, wanted: dict[str, Any]
+) -> tuple[np.ndarray, str]:
+    rows = np.flatnonzero(cell.holds(subject, source.source) & (source.seen.weights > 0))
+    shown = {name: grid.text(value) for name, value in wanted.items()}
     # Levels first, so that the nearest numbers are sought within them.
-    for name in sorted(wanted, key=lambda name: spec.column(name).nunique()):
-        column = spec.column(name).to_numpy()[rows]
+    for name in sorted(wanted, key=lambda name: source.column(name).nunique()):
+        column = source.column(name).to_numpy()[rows]
         chosen = column == wanted[name]
-        is_continuous = name not in spec.factors and column.dtype.kind in "iuf"
-        if is_continuous and chosen.sum() < _LEAST_ROWS and spec.column(name).nunique() > 2:
+        if len(rows) and chosen.sum() < _LEAST_ROWS and subject.column(name).is_continuous:
             distance = np.abs(column - wanted[name])
             count = min(len(rows), max(_LEAST_ROWS, len(rows) // 10))
             chosen = distance <= np.sort(distance)[count - 1]
             shown[name] = f"{column[chosen].min():.4g} to {column[chosen].max():.4g}"
-        if not len(rows := rows[chosen]):
-            raise ValueError(f"No training row has {grid.caption(wanted)}. Choose other values.")
-    return rows, grid.caption(shown)
+        rows = rows[chosen]
+    title = grid.caption(cell.titles | shown)
+    if not len(rows):
+        raise ValueError(f"No row has {title}. Choose other values.")
+    return rows, title
 
 
-def _edges(observed: np.ndarray, drawn: np.ndarray, prior: bool) -> np.ndarray:
-    """Return bins over the bulk of both; for whole numbers, bins that hold equally many."""
-    tail = 0.1 if prior else 0.005
-    ends = [
-        *np.quantile(drawn[np.isfinite(drawn)], [tail, 1 - tail]),
-        *np.quantile(observed, [0.002, 0.998]),
-    ]
-    low, high = min(ends), max(ends)
-    width = (high - low) / np.clip(2 * np.sqrt(len(observed)), 12, 50)
-    if np.all(observed % 1 == 0):
-        low, width = np.floor(low) - 0.5, max(np.round(width), 1)
-    return low + width * np.arange(np.ceil((high - low) / width) + 1)
+@dataclass(frozen=True)
+class _Bins:
+    """Edges over the bulk of the values; with a unit, evenly spaced in ``asinh(y / unit)``."""
+
+    edges: np.ndarray
+    unit: float = 0.0
+
+    @classmethod
+    def of(cls, observed: np.ndarray, drawn: np.ndarray, step: float, prior: bool) -> "_Bins":
+        tail = 0.1 if prior else 0.005
+        ends = np.quantile(drawn[np.isfinite(drawn)], [tail, 1 - tail])
+        least, middle, most = np.quantile(observed, [0.002, 0.5, 0.998])
+        low, high = min(ends[0], least), max(ends[1], most)
+        count = int(np.clip(2 * np.sqrt(len(observed)), 12, 50))
+        step = step or float(np.all(observed % 1 == 0))
+        unit = 0.0
+        if least >= 0 and most - middle > 6 * (middle - least) and most > 30 * step:
+            unit = np.quantile(observed[observed > 0], 0.02) / (1 if least == 0 else 10)
+            edges = unit * np.sinh(
+                np.linspace(np.asinh(least / unit), np.asinh(high / unit), count + 1)
+            )
+        elif step:
+            width = step * max(round((high - low) / count / step), 1)
+            edges = low + width * np.arange(np.ceil((high - low) / width) + 2)
+        else:
+            edges = np.linspace(low, high, count + 1)
+        if step:
+            # Half way between two values, so that no bin splits one.
+            origin = pd.Series(observed).mode()[0] - step / 2
+            edges = np.unique(origin + step * np.floor((edges - origin) / step + 1e-6))
+            edges = np.append(edges, [edges[-1] + step] * bool(edges[-1] < high))
+        return cls(edges, unit)
+
+    def draw(
+        self, ax: Axes, observed: np.ndarray, drawn: np.ndarray, weights: np.ndarray, prior: bool
+    ) -> dict[str, Any]:
+        edges, unit = self.edges, self.unit
+        even = np.arcsinh(edges / unit) if unit else edges
+        centres = (even[1:] + even[:-1]) / 2
+        centres = unit * np.sinh(centres) if unit else centres
+        counts = [np.histogram(y, edges, weights=weights)[0] for y in (observed, *drawn.T)]
+        density = np.array(counts) / weights.sum() / np.diff(even)
+        low, high = np.quantile(density[1:], [0.05, 0.95], axis=0)
+        colour, name = canvas.COLOURS[int(prior)], f"{'prior' if prior else 'posterior'} predictive"
+        entries = {
+            "observed": ax.stairs(density[0], edges, fill=True, color="#c8c8c8"),
+            name: ax.plot(centres, density[1:].mean(axis=0), color=colour)[0],
+            "90% of replicates": ax.fill_between(centres, low, high, color=colour, alpha=0.2, lw=0),
+        }
+        if unit:
+            ax.set_xscale("asinh", linear_width=unit)
+            ax.set_xlim(edges[0], edges[-1])
+        return entries

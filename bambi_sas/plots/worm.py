@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 from scipy import special, stats
 
 from bambi_sas.plots import canvas
-from bambi_sas.results.fit import Fit
+from bambi_sas.workflow.calibration import Sample
+from bambi_sas.workflow.fit import Fit, scored
 
 
 def plot_worm(
@@ -41,19 +42,21 @@ def plot_worm(
     -------
     matplotlib.figure.Figure
     """
-    found = fit.residuals(data, by, bands=bands, new_groups=new_groups)
-    subsets = {"": found} if by is None else dict(list(found.groupby("band")))
+    _, limits, weights, labels = scored(fit, data, by, bands, new_groups)
+    sample = Sample.of(limits, weights)
+    subsets = {"": sample} if labels is None else sample.by_band(labels)
     figure, panels = canvas.panels(len(subsets), ax, height=2.7, sharex=True, sharey=True)
-    for panel, (title, rows) in zip(panels, subsets.items(), strict=True):
-        z, count = np.sort(rows["residual"].to_numpy()), len(rows)
+    for panel, (title, part) in zip(panels, subsets.items(), strict=True):
+        count = part.size
         # Every point in the tails, and in a large sample enough of the rest to fill the line.
         spaced = np.rint(special.ndtr(np.linspace(-6, 6, 5000)) * (count - 1)).astype(int)
         rank = np.unique(spaced) if count > 2000 else np.arange(count)
         low, expected, high = special.ndtri(
             stats.beta.ppf([[0.025], [0.5], [0.975]], rank + 1, count - rank)
         )
+        z = np.quantile(part.z, (rank + 0.5) / count, weights=part.weights, method="inverted_cdf")
         panel.fill_between(expected, low - expected, high - expected, color="#dedede", linewidth=0)
         panel.axhline(0, color=canvas.GREY, linewidth=0.8)
-        panel.scatter(expected, z[rank] - expected, s=7, color=canvas.COLOURS[0], linewidths=0)
+        panel.scatter(expected, z - expected, s=7, color=canvas.COLOURS[0], linewidths=0)
         canvas.label(panel, "expected z-score", "observed - expected", canvas.counted(title, count))
     return figure

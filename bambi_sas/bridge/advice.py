@@ -1,0 +1,103 @@
+"""Say, in one message, what is wrong with a posterior and what is most likely to mend it."""
+
+import numpy as np
+
+from bambi_sas import _messages
+from bambi_sas.bridge import checks
+from bambi_sas.design.terms import Fixed
+from bambi_sas.design.training import Training
+from bambi_sas.engine.diagnostics import SHORT_RUN, STALLED, Diagnostics
+from bambi_sas.posterior import predictors
+from bambi_sas.posterior.block import Block
+from bambi_sas.posterior.posterior import Posterior
+
+
+def complaint(health: Diagnostics, posterior: Posterior, training: Training) -> str | None:
+    """Return the warning that a fit deserves, if any."""
+    problems, seen = health.problems, training.seen
+    tied, has_pile = checks.commonest(seen), False
+    if tied.sum() > 3 and (others := seen.lower[seen.is_exact & ~tied]).size:
+        # Rounding makes many values common; a pile makes one stand out.
+        runner_up = np.unique(others, return_counts=True)[1].max()
+        has_pile = tied.mean() >= (0.05 if tied.sum() > 2 * runner_up else 0.25)
+        ties = (
+            f"{checks.describe_ties(posterior.design.response, seen, tied)}. {checks.TIES_REMEDY}"
+        )
+    if has_pile and _has_collapsed(posterior, training, tied):
+        problems = ["its density has collapsed", *problems]
+        return f"The fit is not reliable: {', '.join(problems)}. {ties}"
+    if not problems:
+        return None
+    if posterior.size < SHORT_RUN and not health.divergences and health.stalled < STALLED:
+        cause = "The run was short: use more draws, such as draws=1000 and chains=4."
+    else:
+        cause = (
+            f"Ties are the likely cause. {ties}"
+            if has_pile
+            else _cause(posterior, training, health)
+        )
+    return f"The fit may not be reliable: {', '.join(problems)}. {cause}"
+
+
+def _has_collapsed(posterior: Posterior, training: Training, tied: np.ndarray) -> bool:
+    """Say whether the density at a tied value is a spike, far narrower than the data's spacing."""
+    exact, x = training.seen.lower[training.seen.is_exact], training.seen.lower[tied][0]
+    rows = np.flatnonzero(tied)[:: 1 + tied.sum() // 32]
+
+    def peak(block: Block) -> np.ndarray:
+        return np.median(block.predictive.law.log_density(np.full((block.shape[0], 1), x)), axis=1)
+
+    spacing = max(
+        np.abs(exact[exact != x] - x).min(), np.diff(np.quantile(exact, [0.1, 0.9]))[0] / 200
+    )
+    return bool(
+        predictors.by_row(posterior, training.frame.iloc[rows], peak).max() > np.log(2 / spacing)
+    )
+
+
+def _cause(posterior: Posterior, training: Training, health: Diagnostics) -> str:
+    design, rows = posterior.design, len(training.frame)
+    scope = design.scope(training.frame)
+    if health.modes > 1:
+        return (
+            f"The likely cause is that {design.response.column!r} has clusters that the family "
+            "can't follow. Add the covariate that tells them apart, or transform the response."
+        )
+    for term in (term for term in design.terms if isinstance(term, Fixed) and rows >= 10):
+        x = term.columns(scope).values
+        distance = np.abs(x - np.median(x, axis=0)) ** 2
+        if np.any(distance.max(axis=0) > 0.5 * distance.sum(axis=0)):
+            return (
+                f"The likely cause is one row with extreme leverage in {term.name}. Check that "
+                "row, or transform the predictor, for example by log()."
+            )
+    y = training.seen.modelled
+    distance = np.abs(np.where(np.isfinite(y), y - np.median(y), 0))
+    if distance.max() > 50 * np.median(distance) > 0:
+        return (
+            f"The likely cause is a gross outlier in {design.response.column!r}, at index "
+            f"{_messages.listing(training.frame.index[[distance.argmax()]])}. Check that row, or "
+            "transform the response, for example by log()."
+        )
+    for name, grouping in design.groupings.items():
+        if len(grouping.levels) < 6:
+            return (
+                f"The likely cause is that {name!r} has only {len(grouping.levels)} groups. Use it "
+                "as an ordinary factor, or give its SD a tighter prior."
+            )
+    size = sum(len(posterior.draws[name]) for name in design.variables)
+    if rows < 15 * size:
+        roles = design.roles.items()
+        usual = {name: round(x.typical(1, 1)) for name, x in roles if x.is_shape and x.typical}
+        fixing = f" from {' and '.join(usual)}, fix them with priors={usual}" if usual else ""
+        return (
+            f"The likely cause is too few rows ({rows:,}) for {size:,} coefficients. "
+            f"Drop terms{fixing}, or tighten priors."
+        )
+    if health.stalled > STALLED or health.divergences:
+        return (
+            "The likely cause is a response that the family can't follow: gross outliers, a hard "
+            "bound, or no noise at all. Check the data, transform the response (log, logit), or "
+            "simplify the formulas of the other parameters."
+        )
+    return "The chains mix slowly. Run them longer, with tune=1000 and draws=4000."

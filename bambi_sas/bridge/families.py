@@ -1,0 +1,221 @@
+"""Our families as Bambi's, and Bambi's as ours."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import bambi as bmb
+import numpy as np
+import pymc as pm
+
+from bambi_sas import _messages
+from bambi_sas.bridge import bambi_internals
+from bambi_sas.design import priors
+from bambi_sas.distribution.shrinkage import narrow_start
+from bambi_sas.response.families import FAMILIES
+from bambi_sas.response.links import LINKS, Link
+
+type Links = str | Mapping[str, str | bmb.Link] | None
+
+_HURDLE = "Give any family a hurdle with the formula 'hu ~ 1'."
+_DISCRETE = "For counts, any of our families allows for rounding; for that family, use bambi.Model."
+_ELSEWHERE = {
+    "normal": "Write family='gaussian'.",
+    **dict.fromkeys(("student", "student_t", "studentt", "student-t", "tf"), "Write family='t'."),
+    **dict.fromkeys(
+        ("shash", "shasho", "shasho2", "sinh_arcsinh", "skew_normal", "skewnormal"),
+        "Write family='sinhasinh'.",
+    ),
+    **dict.fromkeys(("lms", "bccgo"), "Write family='bccg'."),
+    **dict.fromkeys(
+        ("negbinomial", "negativebinomial"), f"It is Bambi's 'negativebinomial'. {_DISCRETE}"
+    ),
+    **dict.fromkeys(("poisson", "binomial", "bernoulli"), _DISCRETE),
+    **dict.fromkeys(("hurdle_gamma", "hurdle_lognormal"), _HURDLE),
+    **{
+        "bcto": "Write family='bct'.",
+        "inverse.gaussian": "Write family='wald'.",
+        "asym_laplace": "Write family='asymmetriclaplace'.",
+    },
+}
+
+
+class OwnFamily(bambi_internals.Gaussian):
+    """One of ours. Bambi scales priors to the response only for subclasses of its Gaussian."""
+
+    SUPPORTED_LINKS: ClassVar = {
+        "mu": ["identity", "log", "inverse"],
+        **{name: ["log", "identity"] for name in ("sigma", "delta", "tau")},
+        **{name: ["identity"] for name in ("eps", "nu")},
+    }
+
+    @property
+    def link(self) -> dict[str, bmb.Link]:
+        """The link of each parameter. Setting some leaves the others at their defaults."""
+        return self._own_link
+
+    @link.setter
+    def link(self, value: Links) -> None:
+        links = _merged(_usual_links(self.name), value)
+        self._own_link = {
+            n: self.check_string_link(x, n) if isinstance(x, str) else x for n, x in links.items()
+        }
+
+    @property
+    def auxiliary_parameters(self) -> list[str]:
+        """The parameters after ``mu``, in an order that is the same in every process."""
+        return list(FAMILIES[self.name].roles)[1:]
+
+    def get_data(self, response: Any) -> np.ndarray:
+        """Give Bambi's scaler of priors the response on the scale of a log link."""
+        values = response.term.data
+        if self.name == "sinhasinh" or not bambi_internals.is_called_by("bambi.priors", depth=2):
+            return values
+        return self.link["mu"].link(np.reshape(values, (len(values), -1))[:, 0])
+
+    def transform_backend_kwargs(self, kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Narrow the jitter of plain Bambi's start, from whose edges some chains never return."""
+        if "observed" in kwargs:
+            model = pm.modelcontext(None)
+            names = self.auxiliary_parameters + ["mu"] * (self.name != "sinhasinh")
+            narrow_start(
+                model,
+                [kwargs[name] for name in names if kwargs[name] in model.deterministics],
+                0.01,
+            )
+        return kwargs
+
+
+def _usual_links(name: str) -> dict[str, str]:
+    return {parameter: role.link for parameter, role in FAMILIES[name].roles.items()}
+
+
+def _own(name: str, link: Links) -> bmb.Family:
+    record = FAMILIES[name]
+    likelihood = bmb.Likelihood(
+        record.distribution.__name__, list(record.roles), "mu", dist=record.distribution
+    )
+    family = OwnFamily(name, likelihood, link)
+    defaults = {"sigma": bmb.Prior("HalfNormal", sigma=1)}
+    for parameter, role in record.roles.items():
+        if role.is_shape and role.typical:
+            centre = float(LINKS[role.link].forward(role.typical(1, 1)))
+            defaults[parameter] = bmb.Prior(
+                "LogNormal" if role.link == "log" else "Normal", mu=centre, sigma=role.intercept_sd
+            )
+    family.set_default_priors(defaults)
+    return family
+
+
+def sinhasinh(link: Links = None) -> bmb.Family:
+    """Return the sinh-arcsinh family, for ``bambi.Model`` or ``bambi_sas.Model``.
+
+    Parameters
+    ----------
+    link : str or dict, optional
+        The link of ``mu``, or links by parameter. The rest keep their defaults: identity for
+        ``mu`` and ``eps``, log for ``sigma`` and ``delta``.
+
+    Returns
+    -------
+    bambi.Family
+    """
+    return _own("sinhasinh", link)
+
+
+def bccg(link: Links = None) -> bmb.Family:
+    """Return the Box-Cox normal (LMS) family, for ``bambi.Model`` or ``bambi_sas.Model``.
+
+    Parameters
+    ----------
+    link : str or dict, optional
+        As for `sinhasinh`. The defaults are log for ``mu`` and ``sigma``, and identity for ``nu``.
+
+    Returns
+    -------
+    bambi.Family
+    """
+    return _own("bccg", link)
+
+
+def bct(link: Links = None) -> bmb.Family:
+    """Return the Box-Cox t family, for ``bambi.Model`` or ``bambi_sas.Model``.
+
+    Parameters
+    ----------
+    link : str or dict, optional
+        As for `bccg`. That of ``tau`` is log.
+
+    Returns
+    -------
+    bambi.Family
+    """
+    return _own("bct", link)
+
+
+def _merged(links: Mapping[str, Any], changes: Links) -> dict[str, Any]:
+    changes = {"mu": changes} if isinstance(changes, str | bmb.Link) else changes or {}
+    for name in changes:
+        if name not in links:
+            raise _messages.unknown("parameter in link=", name, links)
+    return {**links, **changes}
+
+
+def stock(name: str) -> bmb.Family:
+    """Return a new family of this name, with our usual links."""
+    family = (
+        _own(name, None)
+        if name in ("sinhasinh", "bccg", "bct")
+        else bambi_internals.built_in_family(name)
+    )
+    # Bambi's inverse links for the gamma and the Wald let the mean go negative.
+    family.link = _usual_links(name)
+    return family
+
+
+def read(
+    family: str | bmb.Family, link: Links
+) -> tuple[str, dict[str, Link], dict[str, bmb.Prior]]:
+    """Return a family's name, its links with ``link`` merged in, and any defaults set on it."""
+    name = getattr(family, "name", family)
+    if not isinstance(name, str) or name not in FAMILIES:
+        if pointer := _ELSEWHERE.get(str(name).lower()):
+            raise ValueError(f"Unknown family {name!r}. {pointer}")
+        raise _messages.unknown(
+            "family", name, FAMILIES, "For discrete, circular and custom families, use bambi.Model."
+        )
+    own, changed = stock(name), {}
+    if not isinstance(family, str):
+        if type(family) is not type(own):
+            raise ValueError(f"This {name!r} is a custom family. Use it with bambi.Model.")
+        own.link = _merged(own.link, family.link)
+        usual = {key: priors.describe(prior) for key, prior in own.default_priors.items()}
+        changed = {
+            k: copy.deepcopy(p)
+            for k, p in family.default_priors.items()
+            if priors.describe(p) != usual.get(k)
+        }
+    own.link = _merged(own.link, link)
+    return (
+        name,
+        {parameter: as_ours(own.link[parameter]) for parameter in FAMILIES[name].roles},
+        changed,
+    )
+
+
+def as_ours(link: bmb.Link) -> Link:
+    """Return one of Bambi's links as ours."""
+    if link.name == "softmax":
+        raise ValueError("The softmax link is for categories. Use bambi.Model.")
+    return LINKS.get(link.name) or Link(link.name, link.link, link.linkinv, link.linkinv_backend)
+
+
+def as_bambis(name: str, links: Mapping[str, Link]) -> bmb.Family:
+    """Return the family that a `Model` shows."""
+    family = stock(name)
+    family.link = {
+        p: bmb.Link(x.name, x.forward, x.inverse, x.inverse_graph)
+        for p, x in links.items()
+        if p != "hu"
+    }
+    return bambi_internals.for_our_model(family)

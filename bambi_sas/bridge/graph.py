@@ -1,0 +1,71 @@
+"""A design as a PyMC model."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from bambi_sas.design import defaults, training
+from bambi_sas.design.design import Design
+from bambi_sas.design.groups import Group
+from bambi_sas.design.training import Training
+from bambi_sas.posterior.posterior import ROW
+from bambi_sas.response import graphs
+
+
+def build(design: Design, rows: Training) -> pm.Model:
+    """Return the model. As in Bambi, its intercepts are at the means of the centred terms."""
+    columns, seen = training.columns_of(design, rows.frame), rows.seen
+    information = training.information_of(design, columns, training.usual_information(design, seen))
+    coords = {dim: labels for own in design.variables.values() for dim, labels in own.items()}
+    with pm.Model(coords={ROW: np.arange(len(seen))} | coords) as model:
+        values = {
+            label: x for block in design.blocks for label, x in block.build(information).items()
+        }
+        parameters = []
+        for name in design.roles:
+            if constant := design.constants.get(name):
+                parameters.append(
+                    pt.as_tensor(values.get(constant.label, constant.prior)).astype("float64")
+                )
+                continue
+            eta: Any = pt.zeros(len(seen))
+            for term in design.terms_of(name):
+                x, b = columns[term], pt.as_tensor(values.get(term.label, term.fixed)).ravel()
+                if isinstance(term, Group):
+                    eta += (x.values * b[x.index]).sum(axis=1)
+                else:
+                    eta += pt.dot(
+                        defaults.dense_columns(term, x) - (0 if term.means is None else term.means),
+                        b,
+                    )
+            parameters.append(
+                pm.Deterministic(
+                    design.labels[name], design.link(name).inverse_graph(eta), dims=ROW
+                )
+            )
+        _observe(design, rows, parameters)
+        for index, (names, function) in enumerate(design.options.potentials or ()):
+            pm.Potential(
+                f"pot_{index}",
+                function(*(model[n] for n in ([names] if isinstance(names, str) else names))),
+            )
+    return model
+
+
+def _observe(design: Design, rows: Training, parameters: list[Any]) -> None:
+    response, family, seen, label = design.response, design.family, rows.seen, design.labels[""]
+    is_plain = seen.is_exact.all() and np.isinf([seen.floor, seen.ceiling]).all()
+    if is_plain and not (response.weights or response.has_hurdle or response.folds):
+        family.distribution(
+            label, **graphs.keywords(family, parameters), observed=seen.lower, dims=ROW
+        )
+    else:
+        pm.CustomDist(
+            label,
+            *parameters,
+            logp=lambda _, *values: graphs.log_prob(response, family, seen, list(values)),
+            observed=np.nan_to_num(seen.modelled, posinf=0, neginf=0),
+            dims=ROW,
+        )

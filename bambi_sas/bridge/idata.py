@@ -1,0 +1,179 @@
+"""The contents of ArviZ's groups."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+
+from bambi_sas import _messages
+from bambi_sas.bridge.fitting import Sampled
+from bambi_sas.bridge.lazy import on_demand
+from bambi_sas.design import blocks, naming
+from bambi_sas.design.training import Training
+from bambi_sas.native import order
+from bambi_sas.posterior import predictors, quantities
+from bambi_sas.posterior.posterior import ROW, Posterior, moved_intercepts
+from bambi_sas.posterior.quantities import Compute
+
+_ATTRS = {"modeling_interface": "bambi"}
+
+
+def put(idata: xr.DataTree, group: str, values: xr.DataArray) -> None:
+    """Make ``values`` the only variable of a group."""
+    idata[group] = xr.DataTree(values.to_dataset().assign_attrs(_ATTRS))
+
+
+def datasets(sampled: Sampled) -> dict[str, xr.Dataset]:
+    """Return the groups that need no rows."""
+    posterior = sampled.posterior
+    groups = {"posterior": posterior.as_dataset(dict(sampled.facts) | _ATTRS)}
+    if sampled.stats:
+        stats = {name: (tuple(posterior.samples), values) for name, values in sampled.stats.items()}
+        groups["sample_stats"] = xr.Dataset(stats, posterior.samples, _ATTRS)
+    return groups
+
+
+def assembled(
+    sampled: Sampled, training: Training | None, others: Mapping[str, xr.Dataset]
+) -> xr.DataTree:
+    """Return all the groups. With rows, they include the responses and the log-likelihood."""
+    posterior, groups = sampled.posterior, datasets(sampled) | dict(others)
+    if training is not None:
+        groups["observed_data"] = observed(posterior, training).to_dataset().assign_attrs(_ATTRS)
+        if np.isfinite(training.seen.log_jacobian).all():
+            groups["log_likelihood"] = (
+                log_likelihood(posterior, training.frame).to_dataset().assign_attrs(_ATTRS)
+            )
+    return xr.DataTree.from_dict(groups)
+
+
+def other_groups(idata: xr.DataTree) -> dict[str, xr.Dataset]:
+    """Return the groups that `assembled` can't make."""
+    ours = ("posterior", "observed_data", "log_likelihood")
+    return {name: node.to_dataset() for name, node in idata.children.items() if name not in ours}
+
+
+def observed(posterior: Posterior, training: Training) -> xr.DataArray:
+    """Return the responses as the user gave them."""
+    values = training.seen.values.copy()
+    return xr.DataArray(values, {ROW: np.arange(len(values))}, name=posterior.design.labels[""])
+
+
+def parameters(posterior: Posterior, frame: pd.DataFrame, *groups: Any) -> dict[str, xr.DataArray]:
+    """Return each parameter that has a formula. ``groups`` is as for `predictors.by_row`."""
+    design = posterior.design
+    values = predictors.by_row(
+        posterior,
+        frame,
+        lambda b: np.stack([design.link(p).inverse(b.predictors[p]) for p in design.varying], 1),
+        *groups,
+    )
+    return {
+        design.labels[p]: posterior.labelled(values[:, i], range(len(frame)))
+        for i, p in enumerate(design.varying)
+    }
+
+
+def centres(
+    posterior: Posterior, frame: pd.DataFrame, is_for_interpret: bool, *groups: Any
+) -> dict[str, xr.DataArray]:
+    """Return the expected response and, for Bambi's tools, the median and the better of the two."""
+    found = {naming.MEAN: _lazily(posterior, frame, lambda _: quantities.MEAN.draws, *groups)}
+    if is_for_interpret:
+        found[naming.MEDIAN] = _lazily(posterior, frame, lambda _: _median, *groups)
+        found[naming.CENTRE] = on_demand(
+            lambda rows: usable_centre(posterior, frame, *groups)[..., rows],
+            found[naming.MEAN].coords,
+        )
+    return found
+
+
+def _median(block: Any) -> np.ndarray:
+    return block.predictive.quantile(0.0)
+
+
+def usable_centre(posterior: Posterior, frame: pd.DataFrame, *groups: Any) -> np.ndarray:
+    """Return draws of the mean or, with a warning, of the median if the mean's are unusable."""
+    values = predictors.by_row(posterior, frame, quantities.MEAN.draws, *groups)
+    low, middle, high = order.quantiles(values, np.array([0.025, 0.5, 0.975])).T
+    with np.errstate(all="ignore"):
+        # Bambi's tools average the draws, which a few can outweigh.
+        is_usable = np.abs(values.mean(axis=1) - middle) <= 0.25 * (high - low) + 1e-9 * np.abs(
+            middle
+        )
+    if not (is_usable & np.isfinite(values).all(axis=1)).all():
+        _messages.warn(
+            f"The mean of {posterior.design.response.column!r} is infinite or enormous in some "
+            "draws, because the fitted tails are heavy, so this shows its median instead. Pass "
+            "target='median' to ask for that; fit.mean() summarises the mean by its own median."
+        )
+        values = predictors.by_row(posterior, frame, _median, *groups)
+    return posterior.labelled(values, range(len(frame))).to_numpy()
+
+
+def responses(
+    posterior: Posterior, frame: pd.DataFrame, random_seed: Any, *groups: Any
+) -> xr.DataArray:
+    """Return draws of the response."""
+    values = predictors.by_row(posterior, frame, quantities.responses(random_seed), *groups)
+    return posterior.labelled(values, range(len(frame))).rename(posterior.design.labels[""])
+
+
+def log_likelihood(posterior: Posterior, frame: pd.DataFrame) -> xr.DataArray:
+    """Return the pointwise log-likelihood, which takes no memory until it is read."""
+    design = posterior.design
+
+    def of_rows(rows: pd.DataFrame) -> Compute:
+        compute = quantities.log_likelihood(design, design.response.observe(rows))
+
+        def varying(block: Any) -> np.ndarray:
+            # ArviZ refuses a row that is the same in every draw, as one with no weight is.
+            log_p = compute(block)
+            is_flat = np.ptp(log_p, axis=1, keepdims=True) < 1e-12
+            return (
+                log_p + is_flat * np.linspace(-1e-10, 1e-10, log_p.shape[1])
+                if is_flat.any()
+                else log_p
+            )
+
+        return varying
+
+    # Rows that have none are refused now, not on reading.
+    of_rows(frame)
+    return _lazily(posterior, frame, of_rows).rename(design.labels[""])
+
+
+def _lazily(
+    posterior: Posterior,
+    frame: pd.DataFrame,
+    compute_for: Callable[[pd.DataFrame], Compute],
+    *groups: Any,
+) -> xr.DataArray:
+    def compute(where: slice) -> np.ndarray:
+        rows = frame.iloc[where]
+        if not len(rows):
+            return np.empty((*posterior.shape, 0))
+        values = predictors.by_row(posterior, rows, compute_for(rows), *groups)
+        return posterior.labelled(values, range(len(rows))).to_numpy()
+
+    return on_demand(compute, posterior.samples | {ROW: np.arange(len(frame))})
+
+
+def log_prior(posterior: Posterior) -> xr.Dataset:
+    """Return the log density of each prior that depends on no other variable."""
+    design, found = posterior.design, {}
+    draws = moved_intercepts(design, posterior.draws, 1)
+    for block in design.blocks:
+        for name, (prior, values) in block.top_priors(draws).items():
+            distribution = blocks.distribution_of(prior)
+            if hasattr(distribution, "dist"):
+                log_p = pm.logp(distribution.dist(**prior.args), values.T).eval(mode="FAST_COMPILE")
+                coords = posterior.coords(name)
+                if log_p.shape[1] != len(posterior.draws[name]):
+                    log_p, coords = log_p.sum(axis=1), {}
+                shaped = log_p.reshape(*posterior.shape, *blocks.shape_of(coords))
+                found[name] = xr.DataArray(shaped, posterior.samples | coords)
+    return xr.Dataset(found, attrs=_ATTRS)

@@ -1,0 +1,244 @@
+"""From formulas and a frame to a `Design` and its training rows."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bambi_sas import _messages, _threads
+from bambi_sas.bridge import checks, coding, names, right_side
+from bambi_sas.design import columns, defaults, naming, warping
+from bambi_sas.design.columns import Column
+from bambi_sas.design.design import Design, Options, tidy
+from bambi_sas.design.groups import Group, Grouping
+from bambi_sas.design.terms import Constant, Term
+from bambi_sas.design.training import Training, kept_rows
+from bambi_sas.formula import expressions, frames, text
+from bambi_sas.formula.expressions import Call, Name
+from bambi_sas.formula.plans import FACTOR_CALLS, Plan, uncoded
+from bambi_sas.response import left_side
+from bambi_sas.response.families import FAMILIES
+from bambi_sas.response.links import LINKS, Link
+
+type Sides = dict[str, list[Plan]]
+
+
+def learn(
+    formulas: list[str],
+    data: pd.DataFrame,
+    family: str,
+    links: dict[str, Link],
+    categorical: Collection[str],
+    options: Options,
+    explicit: Collection[str],
+    lookup: names.Lookup,
+) -> tuple[Design, Training]:
+    """Read the formulas and learn their terms. ``lookup`` finds the user's own names."""
+    checks.require_few_rows(data)
+    sides = {name: right_side.parse(right) for name, right in right_sides(formulas, family).items()}
+    response = left_side.parse(text.split(formulas[0])[0], lookup)
+    response = replace(response, family=family, has_hurdle="hu" in sides)
+    links = links | ({"hu": LINKS["logit"]} if response.has_hurdle else {})
+    design, frame, sides = with_columns(
+        Design(tuple(formulas), response, links, {}, options),
+        sides,
+        data,
+        categorical,
+        explicit,
+        lookup,
+    )
+    response.check_covariates(frame)
+    design = replace(design, response=response.settled(frame))
+    # Under copy-on-write a shallow copy is free, and the user's later changes don't reach it.
+    source = kept_rows(design, data, frame.columns).copy(deep=pd.__version__ < "3")
+    training, scope = Training(frame, design.response.observe(frame), source), design.scope(frame)
+    checks.check_rows_alone(sides, scope)
+    design = naming.with_labels(
+        _with_terms(
+            design, {name: coding.coded(plans, scope) for name, plans in sides.items()}, training
+        )
+    )
+    for term in design.terms:
+        coding.require_every_cell(term, sides.get(term.parameter, []), scope)
+    return design, training
+
+
+def relearn(design: Design, frame: pd.DataFrame) -> tuple[Design, Training]:
+    """Return the same model of other rows: with all but the recording learnt again."""
+    known = {
+        name: _learnt_column(
+            column, frame[name], column.levels, len(column.marks) > 0, column.levels
+        )
+        for name, column in design.columns.items()
+    }
+    sides = {name: [term.plan for term in design.terms_of(name)] for name in design.varying}
+    training = Training(frame, design.response.observe(frame), frame)
+    fresh = _with_terms(replace(design, columns=known, holds_values=False), sides, training)
+    terms = []
+    for old, new in zip(design.terms, fresh.terms, strict=True):
+        kept = ("label", "given", *("has_own_dims", "aliases") * isinstance(old, Group))
+        terms.append(replace(new, **{name: getattr(old, name) for name in kept}))
+    return fresh.with_terms(terms), training
+
+
+def right_sides(formulas: list[str], family: str) -> dict[str, str]:
+    """Return each right side by its parameter."""
+    parameters, found = [*FAMILIES[family].roles, "hu"], {"mu": text.split(formulas[0])[1]}
+    for name, right in map(text.split, formulas[1:]):
+        if name in found:
+            raise ValueError(f"There are two formulas for {name!r}. Put its terms in one.")
+        if name not in parameters:
+            raise _messages.unknown("parameter", name, parameters[1:])
+        found[name] = right
+    return found
+
+
+def with_columns(
+    design: Design,
+    sides: Sides,
+    data: pd.DataFrame,
+    categorical: Collection[str],
+    explicit: Collection[str],
+    lookup: names.Lookup,
+    is_format_1: bool = False,
+) -> tuple[Design, pd.DataFrame, Sides]:
+    """Return the design with its columns and names, the rows in plain form, and ``by=`` settled."""
+    response, plans = design.response, [plan for plans in sides.values() for plan in plans]
+    predictors, own = names.find(plans, data, explicit, lookup)
+    if response.column in predictors:
+        raise ValueError(
+            f"Column {response.column!r} is both the response and a predictor. Take it off the "
+            "right side."
+        )
+    frames.require_columns(data, categorical)
+    groups = {
+        node.name
+        for plan in plans
+        for part in plan.grouping
+        if isinstance(node := uncoded(part.node), Name)
+    }
+    declared = _coded_names(plans) | set(categorical)
+    by = {
+        n
+        for plan in plans
+        if plan.function in ("s", "t2", "hsgp")
+        for n in expressions.variables(plan.call.keyword("by"))
+    }
+    covariates = list(dict.fromkeys(predictors + response.covariates))
+    used = list(dict.fromkeys([*covariates, response.column, *response.annotations]))
+    frame = tidy(
+        data, used, response, groups | declared | by, [], predictors, design.options.dropna
+    )
+    categories = {
+        name
+        for name in predictors
+        if frames.is_text(frame[name])
+        or name in categorical
+        or isinstance(data[name].dtype, pd.CategoricalDtype)
+    }
+    factors = {name: name in categories for name in declared | categories}
+    sides = {
+        name: coding.with_settled_by(plans, frame, factors, is_format_1)
+        for name, plans in sides.items()
+    }
+    plans = [plan for plans in sides.values() for plan in plans]
+    declared |= _coded_names(plans) | {
+        n
+        for p in plans
+        if p.function == "hsgp" and isinstance(p.call.keyword("by"), Name)
+        for n in expressions.variables(p.call.keyword("by"))
+    }
+    nodes = [part.node for plan in plans for part in plan.parts]
+    nodes += [
+        part.node
+        for plan in plans
+        for part in plan.grouping
+        if not isinstance(uncoded(part.node), Name)
+    ]
+    others = {*expressions.variables(*nodes), *response.covariates}
+    known = {}
+    for name in covariates:
+        is_factor, dtype = name in others and name in declared | categories, data[name].dtype
+        order = dtype.categories if getattr(dtype, "ordered", False) else None
+        column = Column(name, name in groups, name in categories)
+        known[name] = _learnt_column(
+            column, frame[name], is_factor, name in others and not is_factor, order
+        )
+    checks.check_columns(known, frame, plans, declared | groups | by)
+    return (
+        replace(
+            design,
+            names=own | ({response.helper: response.own} if response.own else {}),
+            columns=_with_followers(known, frame),
+        ),
+        frame,
+        sides,
+    )
+
+
+def _coded_names(plans: list[Plan]) -> set[str]:
+    nodes = (node for plan in plans for part in plan.parts for node in expressions.walk(part.node))
+    coded = (
+        uncoded(node) for node in nodes if isinstance(node, Call) and node.function in FACTOR_CALLS
+    )
+    return {node.name for node in coded if isinstance(node, Name)}
+
+
+def _learnt_column(
+    column: Column, values: pd.Series, is_factor: Any, is_number: bool, order: Any
+) -> Column:
+    if is_factor:
+        return column.with_levels(values, order)
+    if not is_number:
+        frames.require_distinct_spellings(column.name, sorted(values.unique()))
+    return column.with_numbers(values) if is_number else column
+
+
+def _with_followers(known: Mapping[str, Column], frame: pd.DataFrame) -> dict[str, Column]:
+    numbers = {name: frame[name].to_numpy(float) for name in known if known[name].is_continuous}
+    found = dict(known)
+    for name, x in numbers.items():
+        pairs = (
+            (other, columns.in_step(x, y, known[name].marks))
+            for other, y in numbers.items()
+            if other != name
+        )
+        found[name] = replace(
+            known[name], followers={other: at for other, at in pairs if at is not None}
+        )
+    return found
+
+
+def terms_of(design: Design, sides: Sides, training: Training) -> list[Term]:
+    """Return the terms of every parameter, with no priors yet."""
+    scope, noncentered = design.scope(training.frame), design.options.noncentered
+    groupings: dict[str, Grouping] = {}
+    found: list[Term] = []
+    for name, role in design.roles.items():
+        if name not in sides:
+            found.append(Constant(parameter=name, plan=Plan(), is_positive=role.link == "log"))
+        for plan in sides.get(name, ()):
+            term = coding.learn_term(name, plan, scope, training.seen.weights, groupings)
+            if isinstance(term, Group):
+                own = noncentered.get(name, True) if isinstance(noncentered, dict) else noncentered
+                term = replace(term, is_centred=not own)
+            found.append(term)
+    return found
+
+
+def _with_terms(design: Design, sides: Sides, training: Training) -> Design:
+    scope = design.scope(training.frame)
+    checks.check_response(design, training, len(sides) > 1 + design.response.has_hurdle)
+    with _threads.serial_blas(), np.errstate(all="ignore"):
+        design = replace(design, terms=tuple(terms_of(design, sides, training)), rows=len(scope))
+        checks.check_terms(design, scope)
+        design = defaults.with_defaults(
+            warping.with_warps(design, scope, training.seen), scope, training.seen
+        )
+    return (
+        design
+        if design.options.auto_scale
+        else design.with_terms(term.unscaled() for term in design.terms)
+    )

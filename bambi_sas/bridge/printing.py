@@ -1,0 +1,33 @@
+"""What ``print(model)`` shows."""
+
+from bambi_sas.design import priors
+from bambi_sas.design.design import Design
+
+
+def header(design: Design) -> dict[str, list[str]]:
+    """Return the formulas, family, links, number of rows and any recording."""
+    links = [f"{name} = {design.link(name).name}" for name in design.varying]
+    fields = {
+        "Formula": list(design.formulas),
+        "Family": [design.response.family + ", with a hurdle at zero" * design.response.has_hurdle],
+        "Link": [", ".join(links)],
+        "Observations": [str(design.rows)],
+    }
+    recording = design.response.recording
+    if not recording.is_exact:
+        column = design.response.column
+        source = f" (read from the column; exact({column}) turns that off)" * bool(
+            recording.inferred
+        )
+        fields["Recorded"] = [recording.describe() + source]
+    return fields
+
+
+def aligned(fields: dict[str, list[str]]) -> str:
+    """Lay out labelled lines."""
+    return "\n".join(f"{name:>12}: " + f"\n{'':14}".join(lines) for name, lines in fields.items())
+
+
+def describe(design: Design) -> str:
+    """Return the header and every prior."""
+    return aligned(header(design) | {"Priors": priors.lines(design)})

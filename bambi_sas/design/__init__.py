@@ -1,0 +1,1 @@
+"""The one description of a model, with no rows: its columns, terms and priors."""

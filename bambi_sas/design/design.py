@@ -1,0 +1,243 @@
+"""`Design`: all that defines a model, and none of its rows."""
+
+import functools
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from bambi import Prior
+
+from bambi_sas import _messages
+from bambi_sas.design.blocks import Block, Coords, Correlated, Pooled
+from bambi_sas.design.columns import Column
+from bambi_sas.design.groups import Group, Grouping
+from bambi_sas.design.scope import Scope
+from bambi_sas.design.terms import Constant, Fixed, Term
+from bambi_sas.formula import expressions, frames
+from bambi_sas.response.families import FAMILIES, HURDLE, Family, Role
+from bambi_sas.response.links import LINKS, Link
+from bambi_sas.response.response import Response
+
+DEFAULT_CORRELATION = Prior("LKJ", eta=2)
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keywords of `Model` that have these names."""
+
+    potentials: Any = None
+    dropna: bool = False
+    auto_scale: bool = True
+    noncentered: Any = True
+    center_predictors: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The PyMC graph, the fast density and the predictions are each derived from this.
+
+    Attributes
+    ----------
+    formulas : tuple of str
+        As they were typed. Their meaning is in ``response`` and ``terms``.
+    response : Response
+    links : dict of str to Link
+        By parameter.
+    names : dict
+        The user's own functions and constants.
+    options : Options
+    columns : dict of str to Column
+        The covariates: those on the right sides, then any that the response needs.
+    terms : tuple of Term
+    information : dict of str to float
+        Roughly, the Fisher information that one row gives each linear predictor.
+    correlations : dict of str to Prior
+        The user's priors of correlated effects.
+    labels : dict of str to str
+        The names in the results of the response, under "", and of parameters with formulas.
+    rows : int
+        How many it was learnt from.
+    baseline : tuple of float
+        The mean and SD of their responses.
+    holds_values : bool
+        Whether knots or priors are training values, as in format 1.
+    """
+
+    formulas: tuple[str, ...]
+    response: Response
+    links: dict[str, Link]
+    names: dict[str, Any]
+    options: Options
+    columns: dict[str, Column] = field(default_factory=dict)
+    terms: tuple[Term, ...] = ()
+    information: dict[str, float] = field(default_factory=dict)
+    correlations: dict[str, Prior] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
+    rows: int = 0
+    baseline: tuple[float, float] = (0.0, 1.0)
+    holds_values: bool = False
+
+    @property
+    def family(self) -> Family:
+        """The family's record."""
+        return FAMILIES[self.response.family]
+
+    @property
+    def roles(self) -> dict[str, Role]:
+        """Every parameter: the family's, then any hurdle."""
+        return self.family.roles | ({"hu": HURDLE} if self.response.has_hurdle else {})
+
+    @functools.cached_property
+    def constants(self) -> dict[str, Constant]:
+        """The parameters that have no formula."""
+        return {term.parameter: term for term in self.terms if isinstance(term, Constant)}
+
+    @property
+    def varying(self) -> list[str]:
+        """The parameters that have a formula."""
+        return [name for name in self.roles if name not in self.constants]
+
+    def link(self, parameter: str) -> Link:
+        """Return the link of a parameter's linear predictor; for a constant, the usual one."""
+        usual = LINKS[self.roles[parameter].link]
+        return usual if parameter in self.constants else self.links[parameter]
+
+    def terms_of(self, parameter: str) -> list[Term]:
+        """Return one parameter's terms."""
+        return [term for term in self.terms if term.parameter == parameter]
+
+    def intercept(self, parameter: str) -> Term | None:
+        """Return a parameter's intercept, if it has one."""
+        own = self.terms_of(parameter)
+        return next((term for term in own if isinstance(term, Fixed) and not term.atoms), None)
+
+    @functools.cached_property
+    def groups(self) -> list[Group]:
+        """The group effects."""
+        return [term for term in self.terms if isinstance(term, Group)]
+
+    @functools.cached_property
+    def groupings(self) -> dict[str, Grouping]:
+        """The factors that group effects vary by."""
+        return {term.grouping.name: term.grouping for term in self.groups}
+
+    @functools.cached_property
+    def blocks(self) -> dict[Block, list[Term]]:
+        """The priors, each with the terms that it covers."""
+        found: dict[Block, list[Term]] = {}
+        for term in self.terms:
+            joined = [g for g in self.groups if g.plan.block and g.plan.block == term.plan.block]
+            if sum(each.width for each in joined) < 2:
+                found |= {block: [term]} if (block := term.block()) else {}
+            elif term is joined[0]:
+                found[self._correlated(joined)] = list(joined)
+        return found
+
+    def _correlated(self, joined: list[Group]) -> Correlated:
+        factor, block = joined[0].grouping.name, joined[0].plan.block
+        is_only = all(g.plan.block in ("", block) for g in self.groups if g.grouping.name == factor)
+        label = f"{factor if is_only else f'{block}|{factor}'}_corr".replace("/", SLASH)
+        names = [f"{g.parameter}_{n}".removeprefix("mu_") for g in joined for n in g.column_names]
+        members = tuple(own for term in joined if isinstance(own := term.block(), Pooled))
+        eta = self.correlations.get(label, DEFAULT_CORRELATION).args["eta"]
+        return Correlated(label, members, tuple(names), float(eta))
+
+    @functools.cached_property
+    def variables(self) -> dict[str, Coords]:
+        """Every variable of the priors, in the order of the results: constants come last."""
+        ordered = sorted(self.blocks, key=lambda block: isinstance(self.blocks[block][0], Constant))
+        return {name: coords for block in ordered for name, coords in block.variables.items()}
+
+    @functools.cached_property
+    def predictors(self) -> list[str]:
+        """The columns on the right sides."""
+        nodes = (part.node for term in self.terms for part in term.plan.parts + term.plan.grouping)
+        named = set(expressions.variables(*nodes))
+        return [name for name in self.columns if name in named]
+
+    @property
+    def used(self) -> list[str]:
+        """All the columns that the model uses."""
+        return list(
+            dict.fromkeys([*self.columns, self.response.column, *self.response.annotations])
+        )
+
+    def with_terms(self, terms: Iterable[Term]) -> "Design":
+        """Return it with other terms."""
+        return replace(self, terms=tuple(terms))
+
+    def with_grouping(self, grouping: Grouping) -> "Design":
+        """Return it with other levels of one factor."""
+        own = (term for term in self.groups if term.grouping.name == grouping.name)
+        changed: dict[Term, Term] = {term: replace(term, grouping=grouping) for term in own}
+        return self.with_terms(changed.get(term, term) for term in self.terms)
+
+    def scope(self, frame: pd.DataFrame) -> Scope:
+        """Return what terms need to evaluate some rows."""
+        return Scope(frame, self.columns, self.names)
+
+    def read(self, data: Any, required: Collection[str], optional: Collection[str] = ()) -> Any:
+        """Return the named columns of new data in plain form, checked against the training data."""
+        data = frames.as_pandas(data)
+        names = [n for n in self.used if n in required or (n in optional and n in data.columns)]
+        factors = [name for name, column in self.columns.items() if column.is_factor]
+        numeric = [name for name in self.columns if name not in factors]
+        frame = tidy(
+            data, names, self.response, factors, numeric, self.predictors, self.options.dropna
+        )
+        for name in names:
+            if name in self.columns and self.columns[name].levels:
+                frame[name] = self.columns[name].as_known_levels(frame[name]).array
+        return frame
+
+    def warn_of_extrapolation(self, frame: pd.DataFrame) -> None:
+        """Warn of rows where a smooth, or a number that had two values, is beyond its range."""
+        reasons = {
+            name: "It had only two values: is it coded the same way?"
+            for name in self.predictors
+            if len(self.columns[name].marks) == 2
+        }
+        smoothed = (name for term in self.terms for name in term.smoothed)
+        reasons |= dict.fromkeys(smoothed, "Smooths continue there as straight lines.")
+        for name, reason in reasons.items():
+            if name in frame and name in self.columns and len(self.columns[name].limits):
+                low, high = self.columns[name].limits
+                if outside := np.sum((frame[name] < low) | (frame[name] > high)):
+                    _messages.warn(
+                        f"Column {name!r} is outside its training range, {low:.4g} to {high:.4g}, "
+                        f"in {_messages.rows(outside)}. {reason}"
+                    )
+
+
+# PyMC and xarray refuse a slash in a name, and PyMC a colon at its end, so look-alikes stand in.
+SLASH, COLON = "\N{DIVISION SLASH}", "\N{RATIO}"
+
+
+def readable(label: Any) -> str:
+    """Return a label as the user typed it."""
+    return str(label).replace(SLASH, "/").replace(COLON, ":")
+
+
+def tidy(
+    data: pd.DataFrame,
+    names: list[str],
+    response: Response,
+    factors: Collection[str],
+    numeric: Collection[str],
+    predictors: Collection[str],
+    dropna: bool,
+) -> pd.DataFrame:
+    """Copy the named columns in plain form, with what the response needs of its own."""
+    high = [response.high] if isinstance(response.high, str) else []
+    own = [response.column, *response.covariates, response.weights or "", *high]
+    return frames.tidy(
+        data,
+        names,
+        factors={*factors, response.status or ""},
+        numeric={*numeric, *own},
+        unbounded={*response.bound_columns, *high} - set(predictors),
+        optional=set(high) - set(predictors),
+        dropna=dropna,
+    )

@@ -1,0 +1,56 @@
+"""The Box-Cox normal and t in NumPy."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from bambi_sas.distribution import box_cox_kernel
+from bambi_sas.distribution.composed import TruncatedLaw
+from bambi_sas.distribution.laws import Law, NormalLaw, StudentLaw, score_by_tail
+from bambi_sas.native import lanes, special
+
+# A moment that only events with a more extreme normal score make infinite is taken as finite.
+_NEGLIGIBLE = 7.0
+
+
+class BoxCoxLaw(Law):
+    """Parameters ``log_mu, log_sigma, nu`` and, for the t, ``log_tau``."""
+
+    @property
+    def _has_tau(self) -> bool:
+        return len(self.parameters) == 4
+
+    def _standard(self) -> tuple[Law, np.ndarray]:
+        """Return the law of ``z``, and the depth at which it is cut."""
+        _, log_sigma, nu, *log_tau = self.parameters
+        law = StudentLaw(0.0, 0.0, *log_tau) if log_tau else NormalLaw(0.0, 0.0)
+        return law, special.exp(-log_sigma) / np.abs(nu)
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        """Return the log density at ``x``."""
+        kernel = box_cox_kernel.box_cox_t if self._has_tau else box_cox_kernel.box_cox_normal
+        return lanes.apply(kernel, (x, *self.parameters))
+
+    def score(self, x: np.ndarray) -> np.ndarray:
+        """Return the normal score of ``x``."""
+        if self._has_tau:
+            return score_by_tail(box_cox_kernel.box_cox_t_tail, x, self.parameters)
+        return score_by_tail(box_cox_kernel.box_cox_normal_tail, x, self.parameters)
+
+    def quantile(self, z: Any) -> np.ndarray:
+        """Return the value whose normal score is ``z``."""
+        log_mu, log_sigma, nu = self.parameters[:3]
+        (law, depth), side = self._standard(), np.where(nu < 0, -1.0, 1.0)
+        ratio = (
+            side * special.exp(log_sigma) * TruncatedLaw(law, -depth, math.inf).quantile(side * z)
+        )
+        powered = np.log1p(np.maximum(nu * ratio, -1)) / nu
+        return special.exp(log_mu + np.where(nu == 0, ratio, powered))
+
+    def lacks_moment(self, order: float) -> Any:
+        """Say where a moment is infinite: where ``y`` has a tail like a low power's."""
+        nu, (law, depth) = self.parameters[2], self._standard()
+        tau = np.exp(self.parameters[3]) if self._has_tau else math.inf
+        is_heavy = np.where(nu < 0, -nu, nu * tau) <= order
+        return is_heavy & ((law.score(depth) < _NEGLIGIBLE) | (nu == 0))

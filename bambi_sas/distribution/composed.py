@@ -1,0 +1,166 @@
+"""Laws made from other laws: truncated, folded and mixed."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from bambi_sas.distribution import roots
+from bambi_sas.distribution.laws import Law
+from bambi_sas.native import special
+
+
+class TruncatedLaw(Law):
+    """Another law between two bounds, where its normal score is a truncated normal."""
+
+    def __init__(self, law: Law, lower: Any, upper: Any) -> None:
+        low, high = (
+            bound if np.isinf(bound).all() else law.score(bound) for bound in (lower, upper)
+        )
+        super().__init__(law, low, high, special.log_mass(low, high), lower, upper)
+
+    @property
+    def log_mass(self) -> np.ndarray:
+        """The other law's log probability between the bounds."""
+        return self.parameters[3]
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        """Return the log density at ``x``, which must lie between the bounds."""
+        return self.parameters[0].log_density(x) - self.log_mass
+
+    def score(self, x: np.ndarray) -> np.ndarray:
+        """Return the normal score of ``x``."""
+        law, low, high, mass, *_ = self.parameters
+        z = np.clip(law.score(x), low, high)
+        below, above = special.log_mass(low, z) - mass, special.log_mass(z, high) - mass
+        return special.score_of_tails(below, above)
+
+    def quantile(self, z: Any) -> np.ndarray:
+        """Return the value whose normal score is ``z``."""
+        law, low, high, mass, lower, upper = self.parameters
+        below, above = special.log_cdf(z) + mass, special.log_cdf(-z) + mass
+        if np.any(low > -math.inf):
+            below = special.log_add(special.log_cdf(low), below)
+        if np.any(high < math.inf):
+            above = special.log_add(special.log_cdf(-high), above)
+        return np.clip(law.quantile(special.score_of_tails(below, above)), lower, upper)
+
+    def lacks_moment(self, order: float) -> Any:
+        """Say where a moment is infinite, which takes an open end."""
+        law, *_, lower, upper = self.parameters
+        return law.lacks_moment(order) & (np.isinf(upper) | (np.isinf(lower) & (order < math.inf)))
+
+
+class FoldedLaw(Law):
+    """The absolute value of another law's draws."""
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        """Return the log density at ``x >= 0``."""
+        return special.log_add(*(self.parameters[0].log_density(side * x) for side in (1, -1)))
+
+    def score(self, x: np.ndarray) -> np.ndarray:
+        """Return the normal score of ``x``."""
+        low, high = (self.parameters[0].score(side * np.maximum(x, 0)) for side in (-1, 1))
+        # Where nothing lies beyond the mirror image, folding changes nothing.
+        if np.all(low < -np.sqrt(high**2 + 75)):
+            return high
+        outside = special.log_add(special.log_cdf(low), special.log_cdf(-high))
+        return special.score_of_tails(special.log_mass(low, high), outside)
+
+    def quantile(self, z: Any) -> np.ndarray:
+        """Return the value whose normal score is ``z``."""
+        law = self.parameters[0]
+        low = np.maximum(np.maximum(law.quantile(z), -law.quantile(-z)), 0.0)
+        if np.all(law.score(-low) < -np.sqrt(np.square(z) + 75)):
+            return low
+        half = -special.score_of_log(special.log_cdf(-z) - math.log(2))
+        high = np.maximum(law.quantile(half), -law.quantile(-half))
+        guess = np.log(np.maximum(low, high * special.both_tails(z)[0] * 0.5))
+        # Near zero the score is straighter in the logarithm.
+        reach = np.minimum((high - low) / (high * (half - z)), 1.0) + 1e-12
+        return np.exp(
+            roots.invert(lambda x: self.score(np.exp(x)), z, guess, reach, high=np.log(high))
+        )
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        """Draw values."""
+        return np.abs(self.parameters[0].draw(rng, shape))
+
+    def moment(self, order: int) -> np.ndarray | None:
+        """Return the second moment about zero; the first has no closed form."""
+        return self.parameters[0].moment(2) if order == 2 else None
+
+    def lacks_moment(self, order: float) -> Any:
+        """Say where a moment is infinite."""
+        return self.parameters[0].lacks_moment(order)
+
+
+class Average:
+    """A weighted mean along one axis of arrays of some shape.
+
+    A leading axis, which is 0, goes. Any other is counted from the end, and stays with length 1.
+    """
+
+    def __init__(
+        self, shape: tuple[int, ...], axis: int, weights: np.ndarray | None = None
+    ) -> None:
+        self.shape, self.axis, self.weights = shape, axis, weights
+        self.along: dict[str, Any] = {"axis": axis, "keepdims": axis != 0}
+
+    def __call__(self, values: Any) -> np.ndarray:
+        """Return the mean."""
+        values = np.broadcast_to(values, self.shape)
+        if self.weights is None:
+            return values.mean(**self.along)
+        axes = list(range(len(self.shape)))
+        kept = [axis for axis in axes if axis != axes[self.axis]]
+        mean = np.einsum(values, axes, np.broadcast_to(self.weights, self.shape), axes, kept)
+        return np.expand_dims(mean, self.axis) if self.axis else mean
+
+    def tilted(self, factor: np.ndarray) -> "Average":
+        """Return the average whose weights are multiplied by ``factor``."""
+        weights = 1 / self.shape[self.axis] if self.weights is None else self.weights
+        return Average(self.shape, self.axis, weights * factor / self(factor))
+
+    def of_logs(self, logs: Any) -> np.ndarray:
+        """Return the log of the mean of ``exp(logs)``."""
+        peak = np.broadcast_to(logs, self.shape).max(**self.along)
+        peak = np.nan_to_num(peak, neginf=0.0)
+        return np.log(self(special.exp(logs, peak))) + peak
+
+    def of_scores(self, z: np.ndarray) -> np.ndarray:
+        """Return the normal score of the mean of the probabilities below ``z``."""
+        below, above = map(self, special.both_tails(z))
+        if np.all(np.minimum(below, above) > 1e-280):
+            return special.score_of_tails(np.log(below), np.log(above))
+        return special.score_of_tails(*(self.of_logs(special.log_cdf(s * z)) for s in (1, -1)))
+
+
+class MixtureLaw(Law):
+    """The average of another law's distributions along one axis of its parameters."""
+
+    def __init__(self, law: Law, average: Average) -> None:
+        super().__init__(law)
+        self.law, self.average = law, average
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        """Return the log density at ``x``."""
+        return self.average.of_logs(self.law.log_density(x))
+
+    def score(self, x: np.ndarray) -> np.ndarray:
+        """Return the normal score of ``x``."""
+        return self.average.of_scores(self.law.score(x))
+
+    def quantile(self, z: Any, own: np.ndarray | None = None) -> np.ndarray:
+        """Return the value whose normal score is ``z``; ``own`` are the components' values."""
+        average = self.average
+        own = np.broadcast_to(self.law.quantile(z) if own is None else own, average.shape)
+        low, high, centre = own.min(**average.along), own.max(**average.along), average(own)
+        spread = np.sqrt(average((own - centre) ** 2))
+        centre = np.where(np.isfinite(centre), centre, low)
+        # The components' scores at their mean quantile show how wide they are.
+        scores = self.law.score(centre)
+        width = np.nan_to_num(spread / np.sqrt(average(np.clip(scores - z, -40, 40) ** 2)), nan=1.0)
+        reach = np.hypot(width, np.nan_to_num(spread, posinf=0.0))
+        guess = centre - np.clip(average.of_scores(scores) - z, -3, 3) * reach
+        return roots.invert(self.score, z, guess, reach, low, high)

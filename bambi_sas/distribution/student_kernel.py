@@ -1,0 +1,61 @@
+"""Kernels of Student's t, whose parameters are ``mu, log_sigma, log_nu``."""
+
+import numpy as np
+
+from bambi_sas.distribution import kernel
+from bambi_sas.distribution.kernel import D_LOG_SIGMA, D_MU, LOG_SIGMA, MU
+from bambi_sas.native import lanes, simd, tails
+from bambi_sas.native.lanes import OUT, SLOPE, Y
+from bambi_sas.native.tails import D_NU, NU
+
+_LOG_NU = lanes.parameters(3)[2]
+# What `standard` reads, and the gradient in it that it writes.
+Z, D_Z = lanes.SCRATCH[-2:]
+_PRECISION = lanes.SCRATCH[0]
+
+
+@simd.strict
+def standard(work: np.ndarray, rows: int) -> None:
+    """Give the standard log density at ``Z``, and its gradients ``D_Z`` and ``D_NU``."""
+    first, differing = work[NU], 0
+    for i in range(rows):
+        differing += work[NU + i] != first
+    # The degrees of freedom are often a constant.
+    for i in range(rows if differing else 1):
+        work[OUT + i], work[D_NU + i] = tails.student_peak(work[NU + i])
+    peak, slope = work[OUT], work[D_NU]
+    for i in range(0 if differing else rows):
+        work[OUT + i], work[D_NU + i] = peak, slope
+    for i in range(rows):
+        z, nu = work[Z + i], work[NU + i]
+        excess = z * z / nu
+        fall = simd.log(1.0 + excess, excess) if excess < 1e300 else np.inf
+        work[D_Z + i] = -(nu + 1.0) * z / (nu + z * z)
+        work[OUT + i] -= 0.5 * (nu + 1.0) * fall
+        work[D_NU + i] -= 0.5 * (nu * fall + z * work[D_Z + i])
+
+
+@simd.strict
+def student(work: np.ndarray, rows: int, gradients: bool) -> None:
+    """Give the log density."""
+    for i in range(rows):
+        work[_PRECISION + i] = simd.exp(-work[LOG_SIGMA + i])
+        work[Z + i] = (work[Y + i] - work[MU + i]) * work[_PRECISION + i]
+        work[NU + i] = simd.exp(min(work[_LOG_NU + i], 300.0))
+    standard(work, rows)
+    for i in range(rows):
+        work[OUT + i] -= work[LOG_SIGMA + i]
+        work[D_MU + i] = -work[D_Z + i] * work[_PRECISION + i]
+        work[D_LOG_SIGMA + i] = -work[D_Z + i] * work[Z + i] - 1.0
+        work[_LOG_NU + SLOPE + i] = work[D_NU + i]
+
+
+@simd.strict
+def student_tail(work: np.ndarray, rows: int, gradients: bool) -> None:
+    """Give the log of the smaller tail."""
+    kernel.standardise(work, rows)
+    for i in range(rows):
+        work[NU + i] = simd.exp(work[_LOG_NU + i])
+    tails.student(work, rows, gradients)
+    kernel.unstandardise(work, rows)
+    lanes.copy(work, _LOG_NU + SLOPE, work, D_NU, rows)

@@ -1,0 +1,1 @@
+"""From a design and its rows to draws. It knows nothing of Bambi."""

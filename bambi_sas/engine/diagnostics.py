@@ -1,0 +1,111 @@
+"""Check that the sampler converged."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from arviz_stats.base import array_stats
+from scipy import special
+
+MAX_R_HAT = 1.01
+MIN_ESS = 400
+# With fewer draws than this in all, a low ESS says only that the run was short.
+SHORT_RUN = 2000
+# A run has stalled if more than this share of its draws hit the limit of steps.
+STALLED = 0.1
+# ArviZ takes milliseconds an element, so among many it sees only the most suspect.
+_MOST_CHECKED = 40
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """Divergences, the worst R-hat and bulk ESS, how often it hit its limit, and modes found."""
+
+    divergences: int
+    r_hat: float
+    ess_bulk: float
+    stalled: float
+    modes: int = 1
+
+    @property
+    def mixes_slowly(self) -> bool:
+        """Whether R-hat or the effective sample size is poor."""
+        return self.r_hat > MAX_R_HAT or self.ess_bulk < MIN_ESS
+
+    @property
+    def problems(self) -> list[str]:
+        """What is wrong, in words."""
+        checks = {
+            f"{self.divergences} divergence{'s' * (self.divergences != 1)}": self.divergences,
+            f"R-hat {self.r_hat:.3f} (above {MAX_R_HAT})": self.r_hat > MAX_R_HAT,
+            f"effective sample size {self.ess_bulk:.0f} (below {MIN_ESS})": self.ess_bulk < MIN_ESS,
+            f"{self.modes} separate modes": self.modes > 1,
+        }
+        return [problem for problem, found in checks.items() if found]
+
+
+def diagnose(
+    variables: Iterable[np.ndarray], chains: int, stats: Mapping[str, Any], modes: int = 1
+) -> Diagnostics:
+    """Summarise the health of some variables, each as elements by draws."""
+    divergences = int(np.sum(stats["diverging"])) if "diverging" in stats else 0
+    stalled = float(np.mean(stats["maxdepth_reached"])) if "maxdepth_reached" in stats else 0.0
+    # In pieces, so that thousands of groups need no second copy.
+    pieces = [
+        x[i : i + 256].reshape(-1, chains, x.shape[1] // chains)
+        for x in variables
+        for i in range(0, len(x), 256)
+    ]
+    if (length := pieces[0].shape[2]) < 8:
+        return Diagnostics(divergences, np.nan, float(chains * length), stalled, modes)
+    if not all(np.all(np.ptp(piece, axis=2) > 0) for piece in pieces):
+        return Diagnostics(divergences, np.inf, 0.0, stalled, modes)
+    elements = [element for piece in pieces for element in piece]
+    suspects = np.array([elements[index] for index in _most_suspect(pieces)])
+    # ArviZ would rank each element three times over, and slowly.
+    scores = _normal_scores(suspects)
+    folded = _normal_scores(np.abs(suspects - np.median(suspects, axis=(1, 2), keepdims=True)))
+    r_hat = (
+        array_stats.rhat(np.vstack([scores, folded]), method="split").max()
+        if chains > 1
+        else np.nan
+    )
+    return Diagnostics(
+        divergences,
+        float(r_hat),
+        float(array_stats.ess(scores, method="mean").min()),
+        stalled,
+        modes,
+    )
+
+
+def _normal_scores(draws: np.ndarray) -> np.ndarray:
+    """Replace each element's draws by the normal scores of their ranks."""
+    size = draws[0].size
+    scores = np.empty((len(draws), size))
+    ordered = special.ndtri((np.arange(size) + 0.625) / (size + 0.25))
+    np.put_along_axis(scores, draws.reshape(-1, size).argsort(axis=1), ordered, axis=1)
+    return scores.reshape(draws.shape)
+
+
+def _most_suspect(pieces: list[np.ndarray]) -> np.ndarray:
+    """Pick the elements whose batches of draws differ most, in location or in spread."""
+    if (size := sum(map(len, pieces))) <= _MOST_CHECKED:
+        return np.arange(size)
+
+    def scores(draws: np.ndarray) -> Iterator[np.ndarray]:
+        _, chains, length = draws.shape
+        values = draws[..., : length // 8 * 8]
+        for _ in range(2):
+            values = values - values.mean(axis=(1, 2), keepdims=True)
+            variance = np.einsum("ecd,ecd->e", values, values) + 1e-300
+            for batches in (2, 8):
+                yield (
+                    values.reshape(len(values), chains * batches, -1).mean(axis=2).var(axis=1)
+                    / variance
+                )
+            values = np.abs(values)
+
+    found = np.hstack([list(scores(piece)) for piece in pieces])
+    return np.unique(np.argsort(found)[:, -_MOST_CHECKED // len(found) :])

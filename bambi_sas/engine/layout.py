@@ -1,0 +1,166 @@
+"""Design columns laid out for the kernels.
+
+Rows are sorted so that neighbours use the same few splines and levels, and are cut into blocks.
+Each block keeps only the columns that are not zero in it.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bambi_sas.design.sparse import Sparse
+from bambi_sas.native.lanes import BLOCK
+
+# The widest unrolled vector loop: a multiple of this leaves no slow scalar remainder.
+_STRIDE = 32
+# An entry looked up by its index costs about as much as this many dense columns.
+_LOOK_UP_COST = 6
+_MOST_DENSE_SIZE = 2048
+# A block's header. Its kernel may read more from ``CONTEXT`` on.
+ROWS, FIRST_COLUMN, COLUMNS, KNOWN, FIRST_PRODUCT, LAST_PRODUCT, KERNEL, CONTEXT = range(8)
+
+
+class Layout(NamedTuple):
+    """The arrays that the likelihood reads.
+
+    Attributes
+    ----------
+    blocks : ndarray, shape (blocks, header)
+    columns : ndarray, shape (columns, BLOCK)
+        For each block: the weights, ``KNOWN`` lanes of observations, then design columns.
+    dense : ndarray, shape (products, 9)
+        A parameter, four columns and their four coefficients: four at a time saves stores.
+    codes : ndarray, shape (blocks, look-ups, BLOCK)
+    looked_up : ndarray, shape (products, 3)
+        A parameter, a look-up and its first coefficient. Look-ups' values end each block's columns.
+    """
+
+    blocks: np.ndarray
+    columns: np.ndarray
+    dense: np.ndarray
+    codes: np.ndarray
+    looked_up: np.ndarray
+
+
+class Effect(NamedTuple):
+    """Columns of one parameter's predictor, and where their coefficients start."""
+
+    parameter: int
+    columns: Sparse
+    first: int
+
+
+class Kind(NamedTuple):
+    """Rows that one kernel serves: their positions, the lanes that it reads, and its header."""
+
+    rows: np.ndarray
+    known: int
+    header: Sequence[int]
+
+
+def lay_out(effects: list[Effect], kinds: list[Kind], known: list[np.ndarray], zero: int) -> Layout:
+    """Lay out all rows. ``known`` are the weights and observations; coefficient ``zero`` is 0."""
+    # Parameters often share columns, and one copy is more likely to stay in the cache.
+    digests = [_digest(effect.columns) for effect in effects]
+    distinct = {digest: effect.columns for digest, effect in zip(digests, effects, strict=True)}
+    order, is_real, headers = _order(list(distinct.values()), kinds)
+    count = len(headers)
+    sorted_columns = {digest: columns[order] for digest, columns in distinct.items()}
+    present = {
+        key: found for key, x in sorted_columns.items() if (found := _present(x)) is not None
+    }
+    look_ups = [
+        (k, j) for k, x in distinct.items() if k not in present for j in range(x.values.shape[1])
+    ]
+    parts = [np.arange(len(known)) <= headers[:, [KNOWN]], *present.values()]
+    table = np.hstack([*parts, np.ones((count, len(look_ups)), bool)])
+    places = table.cumsum().reshape(table.shape) - 1
+    headers[:, FIRST_COLUMN], headers[:, COLUMNS] = places[:, 0], table.sum(axis=1)
+    starts = dict(zip(present, np.cumsum([part.shape[1] for part in parts]), strict=False))
+
+    columns = _aligned(int(table.sum()))
+    for j, values in enumerate([known[0][order] * is_real, *(x[order] for x in known[1:])]):
+        columns[places[table[:, j], j]] = values.reshape(count, BLOCK)[table[:, j]]
+    block, row = np.divmod(np.arange(len(order)), BLOCK)
+    for key, start in starts.items():
+        x = sorted_columns[key]
+        for values, index in zip(x.values.T, x.index.T, strict=True):
+            at = np.flatnonzero(values)
+            columns[places[block[at], start + index[at]], row[at]] = values[at]
+    codes = np.empty((count, len(look_ups), BLOCK), np.uint32)
+    for position, (key, j) in enumerate(look_ups):
+        x = sorted_columns[key]
+        columns[places[:, position - len(look_ups)]] = x.values[:, j].reshape(count, BLOCK)
+        codes[:, position] = x.index[:, j].reshape(count, BLOCK)
+
+    products, looked_up = [np.empty((4, 0), np.int64)], []
+    for (parameter, _, first), key in zip(effects, digests, strict=True):
+        looked_up += [(parameter, i, first) for i, pair in enumerate(look_ups) if pair[0] == key]
+        if key in present:
+            own, index = np.nonzero(present[key])
+            products.append(
+                np.stack(
+                    [own, 0 * own + parameter, places[own, starts[key] + index], first + index]
+                )
+            )
+    dense = _in_fours(np.hstack(products), headers, zero)
+    return Layout(headers, columns, dense, codes, np.array(looked_up, np.int64).reshape(-1, 3))
+
+
+def _digest(x: Sparse) -> tuple[int, bytes]:
+    arrays = (np.ascontiguousarray(array).data for array in (x.values, x.index))
+    return x.size, b"".join(hashlib.sha1(array).digest() for array in arrays)
+
+
+def _order(matrices: list[Sparse], kinds: list[Kind]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the row at each place, which places are not padding, and the blocks' headers."""
+    # Splines first, then factors from the smallest, whose runs are longest.
+    ranked = sorted(
+        matrices, key=lambda x: (-x.values.shape[1], -x.size * (x.values.shape[1] > 1), x.size)
+    )
+    keys = [x.index[:, 0] for x in ranked if x.size > x.values.shape[1]][:3]
+    orders, real, headers = [], [], []
+    for rows, known, header in (kind for kind in kinds if len(kind.rows)):
+        rows = rows[np.lexsort([key[rows] for key in keys[::-1]])] if keys else rows
+        # Padding repeats a row, with no weight, so that the kernel sees nothing invalid.
+        orders.append(np.pad(rows, (0, -len(rows) % BLOCK), mode="edge"))
+        real.append(np.arange(len(orders[-1])) < len(rows))
+        own = np.tile([0] * KERNEL + list(header), (len(orders[-1]) // BLOCK, 1))
+        own[:, ROWS], own[:, KNOWN] = BLOCK, known
+        own[-1, ROWS] -= -len(rows) % BLOCK // _STRIDE * _STRIDE
+        headers.append(own)
+    return np.concatenate(orders), np.concatenate(real), np.vstack(headers)
+
+
+def _present(x: Sparse) -> np.ndarray | None:
+    """Say which columns each block has, unless it is quicker to look each entry up."""
+    if x.size > _MOST_DENSE_SIZE:
+        return None
+    present = np.zeros((len(x) // BLOCK, x.size + 1), bool)
+    index = np.where(x.values != 0, x.index, -1).reshape(len(present), -1)
+    np.put_along_axis(present, index, True, axis=1)
+    present = present[:, :-1]
+    return present if present.sum(axis=1).mean() <= _LOOK_UP_COST * x.values.shape[1] else None
+
+
+def _aligned(count: int) -> np.ndarray:
+    raw = np.zeros(count * BLOCK + 8)
+    return raw[-raw.ctypes.data % 64 // 8 :][: count * BLOCK].reshape(count, BLOCK)
+
+
+def _in_fours(products: np.ndarray, headers: np.ndarray, zero: int) -> np.ndarray:
+    """Gather products of a block, parameter, column and coefficient; note each block's range."""
+    block, parameter, column, coefficient = products[:, np.lexsort(products[1::-1])]
+    is_first = np.diff(block * (parameter.max(initial=0) + 1) + parameter, prepend=-1) != 0
+    rank = np.arange(len(block)) - np.flatnonzero(is_first)[is_first.cumsum() - 1]
+    opens = rank % 4 == 0
+    dense = np.column_stack(
+        [parameter[opens], *[column[opens]] * 4, *[0 * block[opens] + zero] * 4]
+    )
+    four = opens.cumsum() - 1
+    dense[four, 1 + rank % 4], dense[four, 5 + rank % 4] = column, coefficient
+    edges = np.searchsorted(block[opens], np.arange(len(headers) + 1))
+    headers[:, FIRST_PRODUCT], headers[:, LAST_PRODUCT] = edges[:-1], edges[1:]
+    return dense

@@ -1,0 +1,102 @@
+"""Run nutpie's NUTS on a compiled density."""
+
+import contextlib
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import nutpie
+import pyarrow
+from nutpie.compile_pymc import CompiledPyMCModel
+
+from bambi_sas._threads import check_stop
+from bambi_sas.engine.density import Density, copy_function
+
+
+@dataclass(frozen=True)
+class Run:
+    """Each chain's coordinates, as draws by axes; and statistics, by chain and draw."""
+
+    draws: list[np.ndarray]
+    stats: dict[str, np.ndarray]
+
+    def taken(self, positions: np.ndarray) -> "Run":
+        """Return the draws at each chain's sorted ``positions``, hiding no divergence."""
+        stats = {name: np.take_along_axis(x, positions, axis=1) for name, x in self.stats.items()}
+        passed = np.take_along_axis(self.stats["diverging"].cumsum(axis=1), positions, axis=1)
+        passed[:, -1] = self.stats["diverging"].sum(axis=1)
+        stats["diverging"] = np.diff(passed, axis=1, prepend=0) > 0
+        return Run([chain[own] for chain, own in zip(self.draws, positions, strict=True)], stats)
+
+    def thinned(self, step: int) -> "Run":
+        """Return every ``step``-th draw."""
+        positions = np.arange(step - 1, len(self.draws[0]), step)
+        return self if step == 1 else self.taken(np.tile(positions, (len(self.draws), 1)))
+
+    def sample(self, most: int) -> np.ndarray:
+        """Return at most so many draws, evenly spread, with the chains taking turns."""
+        each = max(most // len(self.draws), 1)
+        rows = np.unique(np.linspace(0, len(self.draws[0]) - 1, each).astype(int))
+        rows = np.random.default_rng(0).permutation(rows)
+        return np.stack([chain[rows] for chain in self.draws], axis=1).reshape(
+            -1, self.draws[0].shape[1]
+        )
+
+
+def run(density: Density, rng: np.random.Generator, **settings: Any) -> Run:
+    """Sample with nutpie's ``settings``."""
+    size = density.size
+
+    def start(chain_seed: int) -> np.ndarray:
+        # Up to twice as wide as the posterior, to give R-hat something to find.
+        own = np.random.default_rng(chain_seed)
+        return own.normal(size=size) * min(2.0, 8 / np.sqrt(size)) * own.uniform(0.2, 1.0)
+
+    model = CompiledPyMCModel(
+        dims={"z": ("element",)},
+        compiled_logp_func=density.function,
+        compiled_expand_func=copy_function(),
+        initial_point_func=start,
+        shared_data={},
+        shared_var_keys={},
+        user_data=density.table.array,
+        n_expanded=size,
+        shape_info=(["z"], [slice(0, size)], [(size,)]),
+        logp_func=density,
+        expand_func=None,
+        _n_dim=size,
+        _shapes={"z": (size,)},
+        _coords={"element": np.arange(size)},
+    )
+    # A blocking call would swallow Ctrl-C and pass off the draws so far as the whole run. The raw
+    # trace spares a copy of the draws.
+    options = {"save_warmup": False, "blocking": False, "return_raw_trace": True}
+    sampler = nutpie.sample(model, seed=int(rng.integers(2**63)), **options, **settings)
+    draws, stats = (
+        [pyarrow.record_batch(b) for b in batches] for batches in _wait(sampler).get_arrow_trace()
+    )
+    kept = slice(-settings["draws"], None)
+    # The rest are text or records of single events, which no file format or diagnostic wants.
+    names = [
+        name
+        for name in stats[0].column_names
+        if name not in ("chain", "draw")
+        and pyarrow.types.is_primitive(stats[0][name].type)
+        and not any(s[name].null_count for s in stats)
+    ]
+    return Run(
+        [batch["z"].flatten().to_numpy().reshape(-1, size)[kept] for batch in draws],
+        {n: np.stack([s[n].to_numpy(zero_copy_only=False)[kept] for s in stats]) for n in names},
+    )
+
+
+def _wait(sampler: Any) -> Any:
+    try:
+        while True:
+            with contextlib.suppress(TimeoutError):
+                return sampler.wait(timeout=0.25)
+            check_stop()
+    except (KeyboardInterrupt, CancelledError):
+        sampler.cancel()
+        raise

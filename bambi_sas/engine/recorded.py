@@ -1,0 +1,120 @@
+"""The kernel for rows that are more than one density: intervals, truncation, folds and hurdles.
+
+It combines any family's density and tail kernels. A *result* is an array of a log probability and
+then its gradient in each parameter, by rows.
+"""
+
+import math
+
+import numba
+import numpy as np
+
+from bambi_sas.engine.layout import CONTEXT
+from bambi_sas.native import lanes, simd
+from bambi_sas.native.lanes import BLOCK, FIRST, OUT, SIDE, SLOPE, STEP, Y
+
+# The rest of a block's header. A density's address is 0 for intervals, and -1 for a hurdle's zeros.
+DENSITY, TAIL, PARAMETERS, FOLDS, IS_TRUNCATED, HAS_HURDLE = range(CONTEXT, CONTEXT + 6)
+KNOWN_LANES = 5
+
+
+@simd.strict
+def _run(kernel: int, work: np.ndarray, rows: int, result: np.ndarray) -> None:
+    simd.call(kernel, simd.address(work), rows, np.int64(len(result) > 1), 0)
+    for j in range(len(result)):
+        lanes.copy(result[j], 0, work, FIRST + STEP * (j - 1) + SLOPE if j else OUT, rows)
+
+
+@simd.strict
+def _add(result: np.ndarray, other: np.ndarray, signs: np.ndarray, rows: int) -> None:
+    """Make a result the log of its and the other's probabilities, and 1, times three ``signs``."""
+    for i in range(rows):
+        peak = 0.0 if signs[2, i] else max(max(result[0, i], other[0, i]), -1e300)
+        first = signs[0, i] * simd.whole_exp(result[0, i] - peak)
+        second = signs[1, i] * simd.whole_exp(other[0, i] - peak)
+        total = first + second + signs[2, i]
+        result[0, i] = peak + simd.whole_log(total)
+        signs[0, i], signs[1, i] = (first / total, second / total) if total > 0.0 else (0.0, 0.0)
+    for j in range(1, len(result)):
+        for i in range(rows):
+            first = signs[0, i] * result[j, i] if signs[0, i] else 0.0
+            result[j, i] = first + (signs[1, i] * other[j, i] if signs[1, i] else 0.0)
+
+
+@simd.strict
+def _mass(
+    header: np.ndarray,
+    density: int,
+    work: np.ndarray,
+    rows: int,
+    limits: np.ndarray,
+    results: np.ndarray,
+) -> None:
+    """Put in the first of three results the density at the lower limit, or the mass between two."""
+    signs = np.empty((3, BLOCK))
+    for turn in range(1 + header[FOLDS]):
+        least, mirror = 0.0 if header[FOLDS] else -math.inf, 1.0 - 2.0 * turn
+        if density:
+            for i in range(rows):
+                work[Y + i] = mirror * limits[0, i]
+            _run(density, work, rows, results[turn])
+            continue
+        for end in range(2):
+            finite, source, outward = 0, limits[end ^ turn], 2.0 * end - 1.0
+            for i in range(rows):
+                limit = mirror * max(source[i], least)
+                finite += abs(limit) < math.inf
+                work[Y + i] = limit if abs(limit) < math.inf else 0.5
+            if finite:
+                _run(header[TAIL], work, rows, results[turn + end])
+            for i in range(rows):
+                is_finite = abs(max(source[i], least)) < math.inf
+                results[turn + end, 0, i] = work[OUT + i] if is_finite else -math.inf
+                signs[end, i] = -outward * (work[SIDE + i] if is_finite else outward)
+        for i in range(rows):
+            signs[2, i] = 1.0 if signs[0, i] + signs[1, i] == -2.0 else 0.0
+        _add(results[turn], results[turn + 1], signs, rows)
+    if header[FOLDS]:
+        for i in range(rows):
+            signs[0, i], signs[1, i], signs[2, i] = 1.0, 1.0, 0.0
+        _add(results[0], results[1], signs, rows)
+
+
+@simd.strict
+def recorded(work: np.ndarray, rows: int, gradients: bool, context: int) -> None:
+    """Give the log probability of what was recorded."""
+    header = numba.carray(simd.at(context), HAS_HURDLE + 1, np.int64)
+    results, known = np.empty((4, 1 + header[PARAMETERS] * gradients, BLOCK)), np.empty((4, BLOCK))
+    for j in range(4):
+        lanes.copy(known[j], 0, work, Y + j * BLOCK, rows)
+    found = results[0]
+    if header[DENSITY] < 0:
+        for j in range(len(found)):
+            for i in range(rows):
+                found[j, i] = 0.0 if j else -math.inf
+    else:
+        _mass(header, header[DENSITY], work, rows, known[:2], results[:3])
+    if header[IS_TRUNCATED]:
+        _mass(header, header[DENSITY] * 0, work, rows, known[2:], results[1:])
+        for j in range(len(found)):
+            for i in range(rows):
+                found[j, i] -= results[1, j, i]
+    lanes.copy(work, Y, known[0], 0, rows)
+    if header[HAS_HURDLE]:
+        logit, share = work[FIRST + STEP * header[PARAMETERS] :], known[1]
+        for i in range(rows):
+            small = simd.exp(-abs(logit[i]))
+            log_cleared = -max(logit[i], 0.0) - simd.log(1.0 + small, small)
+            known[2, i] = (1.0 if logit[i] > 0.0 else small) / (1.0 + small)
+            known[3, i] = log_cleared
+        for i in range(rows):
+            zero = logit[i] if work[lanes.HAS_ZERO + i] else -math.inf
+            small = simd.whole_exp(-abs(found[0, i] - zero))
+            share[i] = (1.0 if found[0, i] > zero else small) / (1.0 + small)
+            found[0, i] = known[3, i] + max(found[0, i], zero) + simd.log(1.0 + small, small)
+            logit[SLOPE + i] = 1.0 - share[i] - known[2, i]
+        for j in range(1, len(found)):
+            for i in range(rows):
+                found[j, i] *= share[i]
+    for j in range(len(found)):
+        lanes.copy(work, FIRST + STEP * (j - 1) + SLOPE if j else OUT, found[j], 0, rows)

@@ -1,0 +1,146 @@
+"""A quadratic stand-in for the likelihood, and the weights that correct it. See docs/sampling.md.
+
+With many rows the log-likelihood is nearly quadratic in the coefficients; only the priors are not.
+NUTS then runs at a cost that ignores the rows, which are read once a draw instead of once a step.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numba
+import numpy as np
+from scipy import linalg
+
+from bambi_sas.engine.density import Density, add_product
+from bambi_sas.engine.functions import Function
+from bambi_sas.engine.nuts import Run
+from bambi_sas.native import pareto, simd
+
+_LEAST_ROWS = 500
+_ROWS_A_COEFFICIENT = 5
+_MOST_COEFFICIENTS = 700
+# Weights are poor below this effective share of the draws, or with a tail heavier than this.
+LEAST_SHARE, _MOST_K = 0.3, 0.5
+# Weights whose logs have a smaller SD move no mean by more than that many SDs.
+_NEGLIGIBLE = 0.02
+_FIRST_WEIGHTS = 256
+# Where the stand-in puts a coefficient this many SDs out, the truth may be so many nats likelier.
+_DEPTH, _MOST_EXCESS = 3.0, 1.5
+
+
+def may_pay(rows: int, coefficients: int) -> bool:
+    """Say whether a stand-in is worth trying: whether it is much cheaper than the rows."""
+    is_large = rows >= max(_LEAST_ROWS, _ROWS_A_COEFFICIENT * coefficients)
+    return is_large and coefficients <= _MOST_COEFFICIENTS and coefficients**2 <= 40 * rows
+
+
+class Quadratic(NamedTuple):
+    """``slope @ d - d @ curvature @ d / 2``, where ``d`` is the coefficients less ``centre``."""
+
+    centre: np.ndarray
+    slope: np.ndarray
+    curvature: np.ndarray
+
+
+@simd.summing
+def _quadratic(request: int, inputs: int, outputs: int, form: Quadratic) -> None:
+    count, gradients, size = request >> 1, request & 1, len(form.centre)
+    given = numba.carray(simd.at(inputs), (count, size), np.float64)
+    out = numba.carray(simd.at(outputs), (count, 1 + size * gradients), np.float64)
+    work = np.empty((2, size))
+    for s in range(count):
+        for j in range(size):
+            work[0, j], work[1, j] = form.centre[j] - given[s, j], form.slope[j]
+        add_product(work[1], work[0], form.curvature)
+        total = 0.0
+        for j in range(size):
+            total -= 0.5 * work[0, j] * (work[1, j] + form.slope[j])
+        out[s, 0] = total
+        for j in range(size * gradients):
+            out[s, 1 + j] = work[1, j]
+
+
+@dataclass(frozen=True)
+class Surrogate:
+    """A stand-in for an ``exact`` likelihood, and steps of one posterior SD in every direction."""
+
+    exact: Function
+    form: Quadratic
+    steps: np.ndarray
+    cores: int
+
+    @classmethod
+    def at_mode(cls, density: Density, cores: int) -> "Surrogate":
+        """Expand the likelihood of a density whose axes make it near a standard normal."""
+        small = 1e-3 * np.eye(density.size)
+        steps = (density.coefficients(small) - density.coefficients(-small)) / 2e-3
+        centre = density.coefficients(small[:1] * 0)[0]
+        return cls.around(density.target.likelihood, centre, np.linalg.qr(steps, mode="r"), cores)
+
+    @classmethod
+    def around(
+        cls, exact: Function, centre: np.ndarray, steps: np.ndarray, cores: int
+    ) -> "Surrogate":
+        """Match the gradient and the curvature, as averaged over one step each way."""
+        slopes = exact(centre + np.vstack([0 * centre, steps, -steps]), True, cores)[:, 1:]
+        here, (up, down) = slopes[0], np.split(np.nan_to_num(slopes[1:]), 2)
+        curvature = (down - up) @ steps.T / 2
+        values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
+        root = linalg.solve_triangular(steps, vectors * np.sqrt(np.maximum(values, 0)))
+        slope = here + ((up + down) / 2 - here).sum(axis=0)
+        return cls(exact, Quadratic(centre, slope, root @ root.T), steps, cores)
+
+    @property
+    def function(self) -> Function:
+        """The compiled stand-in."""
+        return Function(_quadratic, self.form)
+
+    def refitted(self, points: np.ndarray) -> tuple["Surrogate", float]:
+        """Expand it again around draws of the coefficients; also return the share to expect."""
+        new = self.around(self.exact, points.mean(axis=0), self.steps, self.cores)
+        gaps = self.exact(points, True, self.cores) - new.function(points, True)
+        slope = gaps[:, 1:].mean(axis=0)
+        log_weights = gaps[:, 0] - (points - new.form.centre) @ slope
+        form = new.form._replace(slope=new.form.slope + slope)
+        return Surrogate(self.exact, form, self.steps, self.cores), float(
+            np.exp(-log_weights.var())
+        )
+
+    def log_weights(self, points: np.ndarray) -> np.ndarray:
+        """Return the exact log-likelihood less the stand-in's, at each row of coefficients."""
+        gaps = self.exact(points, cores=self.cores)[:, 0] - self.function(points)[:, 0]
+        return np.where(np.isnan(gaps), -np.inf, gaps)
+
+    def excess(self, points: np.ndarray) -> float:
+        """Return how much likelier the truth is, at worst, where one coefficient is far out.
+
+        Weights can't show a tail that the draws never reach, such as that of a rare level.
+        """
+        centre, covariance = points.mean(axis=0), np.atleast_2d(np.cov(points.T))
+        steps = _DEPTH * covariance / np.sqrt(np.diag(covariance))[:, None]
+        gaps = self.log_weights(centre + np.vstack([0 * centre, steps, -steps]))
+        return float(gaps.max() - gaps[0])
+
+    def corrected(
+        self, run: Run, density: Density, draws: int, rng: np.random.Generator
+    ) -> tuple[Run | None, float]:
+        """Return ``draws`` a chain from the exact posterior, or None; and the weights' share."""
+        points = density.coefficients(np.vstack(run.draws))
+        is_first = np.arange(len(points)) % max(len(points) // _FIRST_WEIGHTS, 1) == 0
+        log_weights = np.empty(len(points))
+        log_weights[is_first] = first = self.log_weights(points[is_first])
+        if not self.excess(points) < _MOST_EXCESS:
+            return None, 0.0
+        if first.std() < _NEGLIGIBLE:
+            return run.thinned(len(run.draws[0]) // draws), float(np.exp(-first.var()))
+        log_weights[~is_first] = self.log_weights(points[~is_first])
+        weights = np.exp(log_weights - log_weights.max())
+        share = float(weights.mean() ** 2 / np.mean(weights**2))
+        # However their tail is shaped, weights that are all small do no harm.
+        is_tame = weights.mean() > 0.2 or pareto.smooth(-log_weights[None])[1][0] < _MOST_K
+        if not (share >= LEAST_SHARE and is_tame):
+            return None, share
+        # Resampling keeps each chain's order, so repeats count against its effective size.
+        running = weights.reshape(len(run.draws), -1).cumsum(axis=1)
+        marks = (np.arange(draws) + rng.uniform(size=(len(running), 1))) / draws * running[:, -1:]
+        return run.taken(np.array(list(map(np.searchsorted, running, marks)))), share

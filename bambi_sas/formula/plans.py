@@ -1,0 +1,70 @@
+"""The terms that a formula asks for, before anything is learnt from rows."""
+
+from dataclasses import dataclass
+
+from bambi_sas.formula.expressions import Call, Node, function_of
+
+FACTOR_CALLS = ("C", "S", "T")
+
+
+@dataclass(frozen=True)
+class Part:
+    """A column or a call."""
+
+    name: str
+    node: Node
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One term.
+
+    Attributes
+    ----------
+    parts : tuple of Part
+        What is multiplied together; none for an intercept.
+    grouping : tuple of Part
+        What stands right of a group effect's bar.
+    block : str
+        The ``p`` of ``(x|p|g)``.
+    full : tuple of bool, optional
+        Once the terms have been coded: whether each part, if a factor, has a column for each level.
+    """
+
+    parts: tuple[Part, ...] = ()
+    grouping: tuple[Part, ...] = ()
+    block: str = ""
+    full: tuple[bool, ...] | None = None
+
+    @property
+    def left(self) -> str:
+        """The name of its product."""
+        return ":".join(part.name for part in self.parts) or ("1" if self.grouping else "Intercept")
+
+    @property
+    def factor(self) -> str:
+        """The name of its grouping."""
+        return ":".join(part.name for part in self.grouping)
+
+    @property
+    def name(self) -> str:
+        """Its name, as Bambi would give it."""
+        return f"{self.left}|{self.factor}" if self.grouping else self.left
+
+    @property
+    def function(self) -> str:
+        """The function that it calls, if it is one call and nothing more."""
+        return function_of(self.parts[0].node) if len(self.parts) == 1 and not self.grouping else ""
+
+    @property
+    def call(self) -> Call:
+        """That call."""
+        assert isinstance(self.parts[0].node, Call)
+        return self.parts[0].node
+
+
+def uncoded(node: Node) -> Node:
+    """Return the ``x`` of ``C(x)`` and its kin, or any other node as it is."""
+    while isinstance(node, Call) and node.function in FACTOR_CALLS and node.args:
+        node = node.args[0]
+    return node

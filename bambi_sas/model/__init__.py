@@ -1,1 +1,0 @@
-"""The Bambi model: families, priors, design matrices and what they predict."""

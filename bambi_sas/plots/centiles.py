@@ -1,0 +1,253 @@
+"""The centile chart."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy.optimize import isotonic_regression
+
+from bambi_sas import _messages
+from bambi_sas.bridge.model import Model
+from bambi_sas.formula import frames
+from bambi_sas.plots import canvas, grid
+from bambi_sas.plots.grid import Cell, Line
+from bambi_sas.plots.subject import Subject
+from bambi_sas.posterior import predictors, quantities, tables
+from bambi_sas.workflow.calibration import CENTILES
+from bambi_sas.workflow.fit import Fit
+
+_MOST_POINTS = 10_000
+_COLOUR = canvas.COLOURS[0]
+# By status: a triangle points to where a censored value lies.
+_MARKERS = {0: "o", -1: "v", 1: "^", 2: "^"}
+
+type Limits = tuple[float, float] | None
+
+
+def plot_centiles(
+    fit: Fit | Model,
+    x: str | None = None,
+    by: str | None = None,
+    *,
+    probs: float | Sequence[float] = CENTILES,
+    z: float | Sequence[float] | None = None,
+    at: Mapping[str, Any] | None = None,
+    data: Any = None,
+    path: Any = None,
+    ci_prob: float | None = 0.95,
+    draws: int = 0,
+    new_groups: str = "population",
+    xlim: Limits = None,
+    ylim: Limits = None,
+    xscale: str = "linear",
+    yscale: str = "linear",
+    ax: Axes | None = None,
+) -> Figure:
+    """Draw the population's centiles, with their uncertainty, over the training rows.
+
+    Parameters
+    ----------
+    fit : Fit or Model
+        A `Model` is drawn from its prior.
+    x : str, optional
+        By default, the first smoothed or numeric covariate.
+    by : str, optional
+        A panel for each level, or for each of four bands of a number. By default, without ``ax``,
+        the first factor with few levels.
+    probs : float or sequence of float
+    z : float or sequence of float, optional
+        Draw lines of these z-scores instead, such as ``[-2, 0, 2]``.
+    at : dict, optional
+        Values of other covariates, or a group. A list gives a panel for each value. The rest are
+        held at their median or commonest level.
+    data : DataFrame or False, optional
+        Show these rows instead of the training rows; or, if False, none.
+    path : DataFrame, optional
+        One individual's rows, which are joined by a line. Their levels of any factors choose the
+        chart.
+    ci_prob : float or None, default 0.95
+        The probability of the ribbons; None for no ribbons.
+    draws : int, default 0
+        Also draw each line under this many single draws.
+    new_groups : {"population", "typical"}
+        As in `Fit`, for the groups that ``at`` and ``by`` don't name.
+    xlim, ylim : tuple of float, optional
+    xscale, yscale : str, default "linear"
+        Such as "log".
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    subject = Subject.of(fit)
+    line, response = Line(subject, x or grid.default_x(subject.design)), subject.design.response
+    _messages.require_whole("draws", draws, 0)
+    fan = _Fan(line, *quantities.shares_and_scores(probs, z), ci_prob, draws, new_groups)
+    points = _Points.of_training(line) if data is None else _Points.of(line, data)
+    visits = _Points.of(line, False if path is None else path)
+    at = (visits.shared_levels(line, by) if visits else {}) | dict(at or {})
+    by = by or (None if ax else grid.default_by(subject.design, [line.x.name, *at]))
+    cells = [a | b for a in grid.split_at(subject, at) for b in grid.split_by(subject, by)]
+
+    figure, panels = canvas.panels(len(cells), ax, sharex=True, sharey=True)
+    for panel, cell in zip(panels, cells, strict=True):
+        if points:
+            points.scatter(panel, cell.holds(subject, points.rows))
+        fan.draw(panel, cell, xlim, xscale == "log")
+        if visits:
+            visits.join(panel, cell.holds(subject, visits.rows))
+        _mark_bounds(panel, subject)
+        is_left = panel.yaxis.get_tick_params().get("labelleft", True)
+        title = [cell.title, line.caption(cell) * (len(cells) == 1)]
+        canvas.label(panel, line.x.name, response.column * is_left, ", ".join(filter(None, title)))
+    canvas.headline(figure, line.caption(cells[0]) * (len(cells) > 1))
+    scales = {"xscale": xscale, "yscale": yscale}
+    panels[0].set(**{name: scale for name, scale in scales.items() if scale != "linear"})
+    panels[0].set(**{name: ends for name, ends in {"xlim": xlim, "ylim": ylim}.items() if ends})
+    for panel in panels:
+        _space_names(panel)
+    return figure
+
+
+@dataclass(frozen=True)
+class _Fan:
+    """A chart's lines. ``kind`` says whether their ``labels`` are probabilities or z-scores."""
+
+    line: Line
+    kind: str
+    labels: np.ndarray
+    scores: np.ndarray
+    ci_prob: float | None
+    draws: int
+    new_groups: str
+
+    def __post_init__(self) -> None:
+        if self.new_groups not in ("population", "typical"):
+            raise _messages.unknown("new_groups", self.new_groups, ("population", "typical"))
+
+    def _drawn(self, rows: pd.DataFrame, count: int, scores: np.ndarray, groups: str) -> np.ndarray:
+        few = self.line.subject.posterior.thinned(max(count, 4))
+        frame = predictors.read(few, rows, groups, "response")
+        return predictors.by_row(few, frame, quantities.centiles(scores).draws, groups)[..., :count]
+
+    def draw(self, ax: Axes, cell: Cell, limits: Limits, is_log: bool) -> None:
+        line, posterior = self.line, self.line.subject.posterior
+        outer = np.array([self.scores.min(), self.scores.max()])
+        x = line.values(cell, lambda rows: self._drawn(rows, 4, outer, "typical"), limits, is_log)
+        frame = predictors.read(posterior, line.rows(x, cell), self.new_groups, "response")
+        quantity = quantities.centiles(self.scores)
+        found = tables.summary_of(
+            posterior, frame, quantity, self.new_groups, self.ci_prob or 0.5, by_covariates=False
+        )
+        if self.draws:
+            drawn = self._drawn(frame, self.draws, self.scores, self.new_groups)
+            faint = max(0.1, min(0.5, 15 / self.draws))
+            ax.plot(
+                canvas.positions(x), drawn.reshape(len(x), -1), color=_COLOUR, alpha=faint, lw=0.6
+            )
+        for index in np.argsort(self.scores):
+            curve, label = found[:, index, : 3 if self.ci_prob else 1], self.labels[index]
+            width = 0.9 if self.scores[index] else 2.0
+            canvas.ribbon(ax, x, curve, line.x.is_continuous, color=_COLOUR, linewidth=width)
+            ax.annotate(
+                f"{100 * label:g}%" if self.kind == "prob" else tables.sd_line(label),
+                (canvas.positions(x)[-1], curve[-1, 0]),
+                xytext=(4 if line.x.is_continuous else 10, 0),
+                textcoords="offset points",
+                va="center",
+                fontsize="x-small",
+                color=_COLOUR,
+                gid="centile",
+                annotation_clip=None,
+            )
+        ax.margins(x=0.07 if line.x.is_continuous else 0.3)
+
+
+@dataclass(frozen=True)
+class _Points:
+    """Observed rows: all their columns, where they lie on a chart, and their censoring."""
+
+    rows: pd.DataFrame
+    x: np.ndarray
+    y: np.ndarray
+    status: np.ndarray
+
+    @classmethod
+    def of_training(cls, line: Line) -> "_Points | None":
+        if (training := line.subject.training) is None:
+            return None
+        x = canvas.positions(training.column(line.x.name))
+        return cls(training.source, x, training.seen.values, training.seen.status)
+
+    @classmethod
+    def of(cls, line: Line, data: Any) -> "_Points | None":
+        if data is False:
+            return None
+        rows, design, name = frames.as_pandas(data), line.subject.design, line.x.name
+        frames.require_columns(rows, [name, design.response.column])
+        rows = rows[~frames.incomplete(rows[[name, design.response.column]])]
+        frame = design.read(rows, [name, design.response.column], [design.response.status or ""])
+        x = canvas.positions((frame if name in frame else rows)[name])
+        y = frame[design.response.column].to_numpy(float)
+        return cls(rows, x, y, design.response.status_of(frame))
+
+    def shared_levels(self, line: Line, by: str | None) -> dict[str, Any]:
+        """Return the levels of ordinary factors that all the rows have."""
+        return {
+            name: self.rows[name].iloc[0]
+            for name, column in line.subject.design.columns.items()
+            if name in self.rows and name not in (line.x.name, by)
+            if not (column.is_continuous or column.is_only_group) and self.rows[name].nunique() == 1
+        }
+
+    def scatter(self, ax: Axes, chosen: np.ndarray) -> None:
+        shown = np.flatnonzero(chosen)[canvas.thinned(chosen.sum(), _MOST_POINTS)]
+        faint = float(np.clip(15 / np.sqrt(len(shown) + 1), 0.25, 0.8))
+        style: dict[str, Any] = {
+            "color": canvas.GREY,
+            "alpha": faint,
+            "linewidths": 0,
+            "rasterized": True,
+        }
+        for status in np.unique(self.status[shown]):
+            own, size = shown[self.status[shown] == status], 16 if status else 7
+            ax.scatter(self.x[own], self.y[own], s=size, marker=_MARKERS[status], **style)
+
+    def join(self, ax: Axes, chosen: np.ndarray) -> None:
+        order = np.flatnonzero(chosen)[np.argsort(self.x[chosen], kind="stable")]
+        ax.plot(self.x[order], self.y[order], "o-", color=canvas.COLOURS[1], markersize=4, zorder=3)
+
+
+def _mark_bounds(ax: Axes, subject: Subject) -> None:
+    response = subject.design.response
+    bounds: dict[str, Any] = {
+        "floor": response.recording.floor,
+        "ceiling": response.recording.ceiling,
+    }
+    bounds |= zip(("lower bound", "upper bound"), response.truncation or (), strict=False)
+    for name, bound in bounds.items():
+        if not isinstance(bound, str) and math.isfinite(bound):
+            ax.axhline(bound, color="black", linewidth=0.7, linestyle=":")
+            place: dict[str, Any] = {
+                "xycoords": ax.get_yaxis_transform(),
+                "textcoords": "offset points",
+            }
+            ax.annotate(name, (0, bound), (3, 2), fontsize="x-small", **place)
+
+
+def _space_names(ax: Axes) -> None:
+    """Spread the lines' names apart where the curves end close together."""
+    names: list[Any] = [text for text in ax.texts if text.get_gid() == "centile"]
+    ax.autoscale_view()
+    heights = ax.transData.transform([(1.0, name.xy[1]) for name in names])[:, 1]
+    wanted = np.nan_to_num(heights * 72 / ax.figure.dpi, posinf=0, neginf=0)
+    line = 7.5 * np.arange(len(names))
+    placed = isotonic_regression(wanted - line).x + line
+    for name, shift in zip(names, placed - wanted, strict=True):
+        name.xyann = (name.xyann[0], shift)

@@ -1,0 +1,307 @@
+"""Learn groups from new rows while the rest of the model stays at its posterior."""
+
+import functools
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+
+from bambi_sas import _messages, _threads
+from bambi_sas._progress import progress
+from bambi_sas.posterior import gibbs, predictors, quantities, small
+from bambi_sas.posterior.block import Block, Rows
+from bambi_sas.posterior.gibbs import Factor, Problem
+from bambi_sas.posterior.posterior import Posterior
+from bambi_sas.posterior.predictors import Chunk, Effects
+
+_JOB_SIZE = 2**17
+_LEAST_DRAWS = 250
+# Normal scores beyond which a group's effects, or its typical row, can't be put down to chance.
+_IMPOSSIBLE_EFFECT, _IMPOSSIBLE_ROWS = 7.0, 4.5
+
+
+@dataclass
+class _Prior:
+    """What is known of one factor's groups before the new rows.
+
+    A known group's draws are taken as normal about a linear function of the rest of the model.
+
+    Attributes
+    ----------
+    fitted, residuals : ndarray, shape (known groups of the fit, effects, draws)
+    parents : list
+        For each coarser factor: it, each group's parent among its groups in the rows, and the
+        slopes on that parent's residuals.
+    """
+
+    effects: Effects
+    fitted: Any = None
+    residuals: Any = None
+    parents: list[tuple["_Prior", np.ndarray, np.ndarray]] = field(default_factory=list)
+
+    @functools.cached_property
+    def is_known(self) -> np.ndarray:
+        return self.effects.positions >= 0
+
+    @functools.cached_property
+    def known(self) -> np.ndarray:
+        return self.effects.positions[self.is_known]
+
+    @functools.cached_property
+    def loadings(self) -> dict[str, np.ndarray]:
+        parameters = self.effects.parameters
+        return {
+            str(name): self.effects.columns * (parameters == name)
+            for name in dict.fromkeys(parameters)
+        }
+
+    def factor(
+        self, rows: Any, draws: Any, loadings: dict[str, np.ndarray]
+    ) -> tuple[np.ndarray, Factor]:
+        """Return the groups of some rows, and their prior under some draws."""
+        groups, codes = np.unique(self.effects.codes[rows], return_inverse=True)
+        is_known, positions = self.is_known[groups], self.effects.positions[groups]
+        if not is_known.all():
+            mean, root = (x[None, ..., draws] for x in self.effects.prior)
+        if is_known.any():
+            own = self.residuals[positions]
+            held = small.cholesky((own @ own.swapaxes(1, 2) / own.shape[2])[..., None])
+            fitted = self.fitted[positions][..., draws]
+            mean = fitted if is_known.all() else np.where(is_known[:, None, None], fitted, mean)
+            root = held if is_known.all() else np.where(is_known[:, None, None, None], held, root)
+        mean = np.broadcast_to(mean, (len(groups), *mean.shape[1:]))
+        return groups, Factor(
+            codes, {p: x[rows] for p, x in loadings.items()}, mean, small.inverse(root)
+        )
+
+
+def _priors(posterior: Posterior, chunk_effects: list[Effects]) -> list[_Prior]:
+    """Return each factor's prior, coarsest first."""
+    priors = [
+        _Prior(e)
+        for e in sorted(chunk_effects, key=lambda e: len(e.grouping.levels) + len(e.levels))
+    ]
+    for index, prior in enumerate(priors):
+        coarser = [other for other in priors[:index] if other.is_known.any()]
+        if not prior.effects.grouping.levels or not (coarser or prior.is_known.any()):
+            continue
+        draws, rest = prior.effects.known(slice(None)), _rest_of_model(posterior)
+        prior.fitted = draws @ rest @ rest.T
+        # What the regression has taken by chance goes back into the spread.
+        prior.residuals = (draws - prior.fitted) / np.sqrt(1 - rest.shape[1] / len(rest))
+        for other in coarser:
+            theirs = other.residuals[other.known]
+            units = [
+                x[:, 0] / np.linalg.norm(x[:, 0], axis=1, keepdims=True)
+                for x in (prior.residuals, theirs)
+            ]
+            closeness = np.abs(units[0] @ units[1].T)
+            parent = closeness.argmax(axis=1)
+            theirs = theirs[parent]
+            slopes = prior.residuals @ np.linalg.pinv(theirs)
+            slopes *= (closeness.max(axis=1) > 6 / np.sqrt(posterior.size))[:, None, None]
+            parent = np.flatnonzero(other.is_known)[parent]
+            # A group whose rows lie in other groups too is crossed with them, and has no parent.
+            positions = prior.effects.positions[prior.effects.codes]
+            slopes[positions[(positions >= 0) & (parent[positions] != other.effects.codes)]] = 0
+            prior.residuals -= slopes @ theirs
+            prior.parents.append((other, parent, slopes))
+    return priors
+
+
+def _rest_of_model(posterior: Posterior) -> np.ndarray:
+    """Return an orthonormal basis, over the draws, of the variables that are not group effects."""
+    groups = {term.label for term in posterior.design.groups}
+    names = [
+        name
+        for name in posterior.design.variables
+        if name in posterior.draws and name not in groups
+    ]
+    values = np.vstack(
+        [np.ones((1, posterior.size)), *sorted((posterior.draws[n] for n in names), key=len)]
+    )
+    return np.linalg.qr(values[: max(posterior.size // 10, 1)].T)[0]
+
+
+def adapt(posterior: Posterior, frame: pd.DataFrame, seed: Any, show: bool) -> Posterior:
+    """Return the posterior with the groups in ``frame`` learnt from it."""
+    design = posterior.design
+    if not design.groups:
+        raise ValueError("adapt() needs a group effect, such as (1|site), and this fit has none.")
+    seen = design.response.observe(frame)
+    scope = design.scope(frame)
+    everyone = np.arange(len(frame))
+    priors = _priors(
+        posterior, [Effects.of(posterior, g, scope) for g in design.groupings.values()]
+    )
+    chunk = Chunk(posterior, Rows(design, frame), everyone, "typical", design.groupings)
+    # A known group moves with its parent, so the parent's effects also reach the rows through it.
+    loadings, carried = {id(prior): dict(prior.loadings) for prior in priors}, []
+    for prior in priors:
+        positions = prior.effects.positions[prior.effects.codes]
+        for other, _, slopes in prior.parents if prior.is_known.any() else ():
+            own = slopes[positions] * (positions >= 0)[:, None, None]
+            extra = {p: np.einsum("ri,rij->rj", x, own) for p, x in prior.loadings.items()}
+            theirs = loadings[id(other)]
+            theirs |= {p: theirs.get(p, 0) + x for p, x in extra.items()}
+            carried.append((other, extra))
+
+    def pieces(rows: np.ndarray, draws: slice) -> Any:
+        parts = np.array_split(rows, -(-len(rows) // 64))
+        block = Block.joined([chunk.block(part).part(draws=draws) for part in parts])
+        for other, extra in carried:
+            fitted = other.fitted[other.effects.positions[other.effects.codes[rows]]][..., draws]
+            block = block.moved(
+                {p: -np.einsum("rj,rjs->rs", x[rows], fitted) for p, x in extra.items()}
+            )
+        groups, factors = zip(
+            *(prior.factor(rows, draws, loadings[id(prior)]) for prior in priors), strict=True
+        )
+        return block, list(factors), groups
+
+    def work(job: tuple[np.ndarray, slice, np.random.Generator]) -> Any:
+        rows, draws, rng = job
+        with np.errstate(all="ignore"):
+            block, factors, groups = pieces(rows, draws)
+            parts = (
+                {p: x[rows] for p, x in each.items()} for each in (whole.weights, whole.centres)
+            )
+            chains = gibbs.Chains(Problem(block, seen[rows], factors, *parts), rng)
+            return chains.run(), groups, chains.effects
+
+    jobs = _jobs(priors, posterior.size)
+    found = [
+        np.empty((len(p.effects.levels), len(p.effects.parameters), posterior.size)) for p in priors
+    ]
+    has_converged = True
+    with (
+        _threads.serial_blas(),
+        np.errstate(all="ignore"),
+        progress("Adapting", len(jobs), show, 1.0) as advance,
+    ):
+        block, factors, _ = pieces(everyone, slice(None, None, max(posterior.size // 32, 1)))
+        mean = functools.partial(np.mean, axis=-1, keepdims=True)
+        block = replace(
+            block,
+            shape=(len(frame), 1),
+            predictors={p: mean(x) for p, x in block.predictors.items()},
+        )
+        middle = functools.partial(np.median, axis=-1, keepdims=True)
+        whole = gibbs.approximated(
+            block,
+            seen,
+            [replace(f, mean=mean(f.mean), whitener=middle(f.whitener)) for f in factors],
+        )
+        seeded = [
+            (*job, rng)
+            for job, rng in zip(jobs, np.random.default_rng(seed).spawn(len(jobs)), strict=True)
+        ]
+        for (_, draws), (is_done, groups, effects) in zip(
+            jobs, _threads.each(work, seeded, _threads.cores_here()), strict=True
+        ):
+            for table, own, values in zip(found, groups, effects, strict=True):
+                table[own, :, draws] = values
+            has_converged &= is_done
+            advance(1)
+    adapted = _extended(posterior, priors, found)
+    _require_explained(adapted, frame, priors, found)
+    if not has_converged:
+        _messages.warn(
+            "adapt() did not converge, so the new effects may not be reliable. The likely cause is "
+            "a group whose rows contradict each other. Check them, or fit again with all the rows."
+        )
+    return adapted
+
+
+def _jobs(priors: list[_Prior], size: int) -> list[tuple[np.ndarray, slice]]:
+    """Split the work by groups where they share no rows with others, and then by draws."""
+    codes = priors[0].effects.codes
+    batches = [np.arange(len(codes))]
+    if len(priors) == 1:
+        batch = (np.bincount(codes).cumsum() * size // _JOB_SIZE)[codes]
+        order = np.argsort(batch, kind="stable")
+        batches = np.split(order, np.flatnonzero(np.diff(batch[order])) + 1)
+    jobs = []
+    for rows in batches:
+        count = max(min(len(rows) * size // _JOB_SIZE, size // _LEAST_DRAWS), 1)
+        jobs += [(rows, slice(size * i // count, size * (i + 1) // count)) for i in range(count)]
+    return jobs
+
+
+def _extended(posterior: Posterior, priors: list[_Prior], found: list[np.ndarray]) -> Posterior:
+    design, learnt = posterior.design, dict(zip(map(id, priors), found, strict=True))
+    # Only the priors' own variables can be extended to new groups.
+    draws = {
+        n: x
+        for n, x in posterior.draws.items()
+        if n in design.variables or not any("__factor" in d for d in posterior.coords(n))
+    }
+    for prior, values in zip(priors, found, strict=True):
+        effects, grouping = prior.effects, prior.effects.grouping
+        levels = tuple(dict.fromkeys([*grouping.levels, *effects.levels]))
+        places = pd.Index(levels).get_indexer(pd.Index(effects.levels))
+        table, old = np.empty((len(levels), *values.shape[1:])), len(grouping.levels)
+        table[:old] = effects.known(slice(None))
+        table[places] = values
+        is_redrawn = np.isin(np.arange(old), prior.known)[:, None, None]
+        for other, parent, slopes in prior.parents:
+            at = other.effects.positions[parent]
+            change = (
+                learnt[id(other)][parent] - other.fitted[at] - ~is_redrawn * other.residuals[at]
+            )
+            table[:old] += slopes @ change * (grouping.sizes > 0)[:, None, None]
+        edges = np.cumsum([term.width for term in effects.terms])[:-1]
+        for term, own in zip(effects.terms, np.split(table, edges, axis=1), strict=True):
+            draws[term.label] = np.ascontiguousarray(own).reshape(-1, posterior.size)
+        sizes = np.pad(grouping.sizes, (0, len(levels) - old))
+        sizes[places] += np.bincount(effects.codes)
+        design = design.with_grouping(grouping.extended(levels, sizes, effects.levels))
+    return Posterior(
+        design, draws, posterior.samples, {n: c for n, c in posterior.extras.items() if n in draws}
+    )
+
+
+def _require_explained(
+    adapted: Posterior, frame: pd.DataFrame, priors: list[_Prior], found: list[np.ndarray]
+) -> None:
+    """Refuse groups that lie far beyond the others, or whose rows their own effects don't fit."""
+    few, response = adapted.thinned(100), adapted.design.response
+    seen = response.observe(frame)
+    limits = predictors.by_row(few, frame, quantities.limit_scores(seen))
+    z = pd.Series(np.clip(0, *limits.T))[seen.weights > 0]
+    step = slice(None, None, max(adapted.size // 200, 1))
+    for prior, values in zip(priors, found, strict=True):
+        factor = prior.factor(slice(None), step, {})[1]
+        log_tails = stats.chi2.logsf(-2 * factor.log_prior(values[..., step]), values.shape[1])
+        depths = -special.ndtri_exp(
+            special.logsumexp(log_tails, axis=1) - np.log(log_tails.shape[1])
+        )
+        rows = z.groupby(prior.effects.codes[z.index])
+        exact = z[seen.is_exact[z.index]].groupby(
+            prior.effects.codes[z.index][seen.is_exact[z.index]]
+        )
+        is_odd = depths > (
+            _IMPOSSIBLE_ROWS
+            if len(depths) >= 5 and np.median(depths) > _IMPOSSIBLE_ROWS
+            else _IMPOSSIBLE_EFFECT
+        )
+        typical = z.abs().groupby(prior.effects.codes[z.index]).median()
+        causes = {
+            "lie far beyond every group that it knows": np.flatnonzero(is_odd),
+            "lie far from their own group's centiles": typical.index[
+                typical > np.where(rows.size() >= 3, _IMPOSSIBLE_ROWS, _IMPOSSIBLE_EFFECT)
+            ],
+            "vary far less than they should": exact.size().index[
+                (exact.size() >= 10) & (exact.std() < 0.05)
+            ],
+        }
+        for cause, groups in causes.items():
+            if len(groups):
+                levels = _messages.listing(prior.effects.levels[group] for group in groups)
+                raise ValueError(
+                    f"The model can't explain these rows: the values of {response.column!r} for "
+                    f"{prior.effects.grouping.name} {levels} "
+                    f"{cause}. Check their units and coding, or fit again with them included."
+                )

@@ -1,0 +1,102 @@
+"""A few rows under every draw."""
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bambi_sas.design.design import Design
+from bambi_sas.response.links import LINKS
+from bambi_sas.response.predictive import Predictive
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A frame in plain form, and what the response needs of it."""
+
+    design: Design
+    frame: pd.DataFrame
+
+    @functools.cached_property
+    def arguments(self) -> list[np.ndarray]:
+        """The transform's."""
+        return self.design.response.arguments(self.frame)
+
+    @functools.cached_property
+    def bounds(self) -> np.ndarray:
+        """Of truncation, on the model's scale."""
+        return np.array(self.design.response.modelled_bounds(self.frame))
+
+
+@dataclass(frozen=True)
+class Block:
+    """Linear predictors that broadcast to ``shape``: rows by draws, behind any leading axes.
+
+    Attributes
+    ----------
+    source : Rows
+    rows : ndarray
+        Their positions in it.
+    shape : tuple of int
+    predictors : dict of str to ndarray
+    covariance : dict of (str, str) to ndarray
+        Of the predictors over groups that are not known, in the order of the parameters.
+    nodes, weights : ndarray, optional
+        The standard normal nodes along the leading axis, which have replaced ``covariance``.
+    """
+
+    source: Rows
+    rows: np.ndarray
+    shape: tuple[int, ...]
+    predictors: dict[str, np.ndarray]
+    covariance: dict[tuple[str, str], np.ndarray] | None = None
+    nodes: np.ndarray | None = None
+    weights: np.ndarray | None = None
+
+    def part(self, rows: Any = slice(None), draws: Any = slice(None)) -> "Block":
+        """Return some of its rows and draws."""
+
+        def taken(values: np.ndarray) -> np.ndarray:
+            return np.ascontiguousarray((values if len(values) == 1 else values[rows])[:, draws])
+
+        predictors = {name: taken(values) for name, values in self.predictors.items()}
+        covariance = self.covariance and {pair: taken(x) for pair, x in self.covariance.items()}
+        shape = (len(self.rows[rows]), predictors["mu"].shape[1])
+        return Block(self.source, self.rows[rows], shape, predictors, covariance)
+
+    @classmethod
+    def joined(cls, blocks: list["Block"]) -> "Block":
+        """Return the rows of several blocks that have no covariance."""
+        first, rows = blocks[0], np.concatenate([block.rows for block in blocks])
+        predictors = first.predictors | {
+            name: np.vstack([block.predictors[name] for block in blocks])
+            for name in first.source.design.varying
+        }
+        return cls(first.source, rows, (len(rows), first.shape[1]), predictors)
+
+    def moved(self, shifts: dict[str, Any], **changes: Any) -> "Block":
+        """Return it with something added to some predictors, and any covariance gone."""
+        predictors = self.predictors | {
+            p: self.predictors[p] + shift for p, shift in shifts.items()
+        }
+        shape = np.broadcast_shapes(self.shape, *map(np.shape, shifts.values()))
+        return replace(self, predictors=predictors, shape=shape, covariance=None, **changes)
+
+    @functools.cached_property
+    def predictive(self) -> Predictive:
+        """The distribution of the response."""
+        design, values = self.source.design, []
+        for name, role in design.family.roles.items():
+            link, usual, eta = design.link(name), LINKS[role.link], self.predictors[name]
+            values.append(eta if link is usual else usual.forward(link.inverse(eta)))
+        found = Predictive.of(
+            design.response,
+            design.family.law(*values),
+            design.link("hu").inverse(self.predictors["hu"]) if "hu" in self.predictors else None,
+            [argument[self.rows, None] for argument in self.source.arguments],
+            self.source.bounds[:, self.rows, None],
+            self.shape,
+        )
+        return found if self.weights is None else found.mixed(0, self.weights[:, None, None])

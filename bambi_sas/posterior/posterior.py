@@ -1,0 +1,178 @@
+"""`Posterior`: a design and its draws, with no rows."""
+
+import functools
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bambi_sas.design.blocks import Coords, shape_of
+from bambi_sas.design.design import Design
+from bambi_sas.design.terms import Term
+
+ROW = "__obs__"
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """Draws of a design's variables.
+
+    Attributes
+    ----------
+    design : Design
+    draws : dict of str to ndarray
+        Each variable's elements, in the order of its dimensions, by the draws of all chains.
+    samples : dict of str to ndarray
+        The labels of ``chain`` and ``draw``.
+    extras : dict of str to dict
+        The dimensions of any variables that are not the priors' own.
+    """
+
+    design: Design
+    draws: Mapping[str, np.ndarray]
+    samples: Coords
+    extras: Mapping[str, Coords] = field(default_factory=dict)
+
+    def __reduce__(self) -> Any:
+        return Posterior, (self.design, self.draws, self.samples, self.extras)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The numbers of chains and of draws in each."""
+        return shape_of(self.samples)
+
+    @property
+    def size(self) -> int:
+        """The number of draws in all."""
+        return self.shape[0] * self.shape[1]
+
+    @functools.cached_property
+    def tables(self) -> dict[Term, np.ndarray]:
+        """What multiplies each term's columns, by draws."""
+        found = {}
+        for term in self.design.terms:
+            if term.fixed is not None:
+                found[term] = np.full((1, self.size), term.fixed)
+            else:
+                values = term.coefficients(self.draws[term.variable])
+                found[term] = values if term.weights is None else term.weights @ values
+        return found
+
+    def thinned(self, most: int) -> "Posterior":
+        """Return it with about so many draws, if it has more."""
+        step = max(self.size // most, 1)
+        if step == 1 or step > self.shape[1]:
+            return self
+        kept = np.arange(self.size).reshape(self.shape)[:, ::step].ravel()
+        samples = self.samples | {"draw": self.samples["draw"][::step]}
+        return replace(
+            self, draws={n: x.take(kept, 1) for n, x in self.draws.items()}, samples=samples
+        )
+
+    def positions_of(self, thinned: "Posterior") -> np.ndarray:
+        """Return where a thinned posterior's draws lie among its own."""
+        is_kept = np.isin(self.samples["draw"], thinned.samples["draw"])
+        return np.flatnonzero(np.tile(is_kept, self.shape[0]))
+
+    def without_levels(self, factors: Collection[str]) -> "Posterior":
+        """Return it with the SDs of some factors, but none of their groups."""
+        design, terms = self.design, [t for t in self.design.groups if t.grouping.name in factors]
+        for name in factors:
+            design = design.with_grouping(design.groupings[name].emptied())
+        dims = {next(iter(term.coords)) for term in terms}
+        draws = {
+            n: x
+            for n, x in self.draws.items()
+            if n not in self.extras or dims.isdisjoint(self.extras[n])
+        }
+        draws |= {term.label: np.empty((0, self.size)) for term in terms}
+        return Posterior(
+            design, draws, self.samples, {n: c for n, c in self.extras.items() if n in draws}
+        )
+
+    def coords(self, name: str) -> Coords:
+        """Return a variable's dimensions."""
+        return self.extras[name] if name in self.extras else self.design.variables[name]
+
+    def variable(self, name: str) -> xr.Variable:
+        """Return a view of a variable in ArviZ's layout, which has any groups last."""
+        coords = self.coords(name)
+        shaped = self.draws[name].reshape(*shape_of(coords), *self.shape)
+        dims = sorted(coords, key=lambda dim: dim.endswith("__factor_dim"))
+        return xr.Variable((*coords, *self.samples), shaped).transpose(*self.samples, *dims)
+
+    def as_dataset(self, attrs: Any = None) -> xr.Dataset:
+        """Return ArviZ's ``posterior`` group."""
+        coords = {dim: x for name in self.draws for dim, x in self.coords(name).items()}
+        return xr.Dataset(
+            {name: self.variable(name) for name in self.draws}, self.samples | coords, attrs
+        )
+
+    @classmethod
+    def of_dataset(cls, design: Design, dataset: xr.Dataset) -> "Posterior":
+        """Read ArviZ's ``posterior`` group, which may know more groups than the design does."""
+        samples = {dim: dataset[dim].to_numpy() for dim in ("chain", "draw")}
+        for term in design.terms:
+            if (term.variable in dataset) != (term.fixed is None) and term.prior is not None:
+                fault = "no" if term.fixed is None else "a variable that the model fixes,"
+                raise ValueError(
+                    f"The draws have {fault} {term.variable!r}. Use those that this model gave."
+                )
+        for term in design.groups:
+            levels = tuple(map(str, dataset[next(iter(term.coords))].values))
+            grouping = term.grouping
+            if levels != grouping.levels:
+                known = dict(zip(grouping.levels, grouping.sizes, strict=True))
+                sizes = np.array([known.get(level, 1) for level in levels])
+                design = design.with_grouping(replace(grouping, levels=levels, sizes=sizes))
+        draws, extras = {}, {}
+        for name, variable in dataset.data_vars.variables.items():
+            if ROW in variable.dims or not set(samples) <= set(variable.dims):
+                continue
+            coords = design.variables.get(str(name))
+            if coords is None:
+                own = [str(dim) for dim in variable.dims if dim not in samples]
+                coords = extras[str(name)] = {dim: dataset[dim].to_numpy() for dim in own}
+            if dict(variable.sizes) != {dim: len(x) for dim, x in (coords | samples).items()}:
+                raise ValueError(
+                    f"The draws of {name!r} have another shape. Use those that this model gave."
+                )
+            values = variable.transpose(*coords, *samples).to_numpy()
+            draws[str(name)] = np.ascontiguousarray(values, float).reshape(
+                -1, np.prod(shape_of(samples))
+            )
+        return cls(design, draws, samples, extras)
+
+    @classmethod
+    def of_sampled(
+        cls, design: Design, sampled: dict[str, np.ndarray], chains: int, extras: Any = None
+    ) -> "Posterior":
+        """Take the sampler's variables, whose intercepts are at the means of the predictors."""
+        extras, sampled = dict(extras or {}), moved_intercepts(design, sampled, -1)
+        draws = {}
+        for name in design.variables:
+            draws[name] = sampled.pop(name)
+            for term in (term for term in design.terms if term.variable == name):
+                for derived, (coords, values) in term.summaries(draws).items():
+                    extras[derived], draws[derived] = coords, values
+        draws |= {name: sampled[name] for name in extras if name in sampled}
+        length = next(iter(draws.values())).shape[1] // chains
+        return cls(design, draws, {"chain": np.arange(chains), "draw": np.arange(length)}, extras)
+
+    def labelled(self, values: np.ndarray, rows: Any, **coords: Any) -> xr.DataArray:
+        """Turn an array of rows, any further ``coords``, then draws, into ArviZ's layout."""
+        shaped = np.moveaxis(values.reshape(*values.shape[:-1], *self.shape), (-2, -1), (0, 1))
+        return xr.DataArray(shaped, self.samples | {ROW: np.asarray(rows)} | coords)
+
+
+def moved_intercepts(
+    design: Design, draws: Mapping[str, np.ndarray], sign: int
+) -> dict[str, np.ndarray]:
+    """Return the draws with intercepts moved to the predictors' means (1), or back (-1)."""
+    moved = dict(draws)
+    for term in design.terms:
+        if term.means is not None and (intercept := design.intercept(term.parameter)):
+            moved[intercept.label] = moved[intercept.label] + sign * term.means @ draws[term.label]
+    return moved

@@ -1,0 +1,382 @@
+"""The one accessor of draws by row: any rows, a block at a time, in bounded memory."""
+
+import functools
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bambi_sas import _messages, _threads
+from bambi_sas._progress import progress
+from bambi_sas.design.groups import Group, Grouping
+from bambi_sas.design.scope import Scope
+from bambi_sas.design.sparse import Sparse
+from bambi_sas.formula import frames
+from bambi_sas.native import compiler, simd
+from bambi_sas.posterior import population
+from bambi_sas.posterior.block import Block, Rows
+from bambi_sas.posterior.posterior import Posterior
+
+NEW_GROUPS = ("error", "population", "typical", "sample")
+MAX_RESULT_BYTES = 4e9
+# Few enough values for the processor's cache.
+_BLOCK_SIZE = 2**16
+# Terms are evaluated for so many rows at once.
+_CHUNK_ROWS = 8192
+_CHOICES = (
+    "Pass new_groups='population' for a member of any group, 'typical' for a group with no effect "
+    "or 'sample' for one random group"
+)
+
+
+@compiler.callable_from_python("void(f8[:, ::1], f8[:, ::1], int64[:, ::1], f8[:, ::1], boolean)")
+@simd.summing
+def _accumulate(
+    out: np.ndarray, values: np.ndarray, index: np.ndarray, table: np.ndarray, adds: bool
+) -> None:
+    """Add sparse columns times a table to ``out``, in slices of draws that stay cached."""
+    width = values.shape[1]
+    for start in range(0, out.shape[1], 512):
+        for row in range(len(out)):
+            total, v, at = out[row, start : start + 512], values[row], index[row]
+            for i in range(0 if adds else len(total)):
+                total[i] = 0.0
+            for j in range(0, width - 3, 4):
+                a, b = table[at[j], start:], table[at[j + 1], start:]
+                c, d = table[at[j + 2], start:], table[at[j + 3], start:]
+                v0, v1, v2, v3 = v[j], v[j + 1], v[j + 2], v[j + 3]
+                for i in range(len(total)):
+                    total[i] += v0 * a[i] + v1 * b[i] + v2 * c[i] + v3 * d[i]
+            for j in range(width - width % 4, width):
+                a, v0 = table[at[j], start:], v[j]
+                for i in range(len(total) if v0 else 0):
+                    total[i] += v0 * a[i]
+
+
+def read(
+    posterior: Posterior, data: Any, new_groups: str, need: str, free: Any = ()
+) -> pd.DataFrame:
+    """Return new rows checked and in plain form.
+
+    ``need`` says what they must be enough for: the "parameters", predicting the "response", the
+    same with any weights ("weighted"), or scoring an "observed" one. The ``free`` factors may have
+    any groups.
+    """
+    design, data = posterior.design, frames.as_pandas(data)
+    names = design.predictors if need == "parameters" else list(design.columns)
+    required = [name for name in names if not design.columns[name].is_only_group]
+    observed = [design.response.column] * (need == "observed")
+    for name in (name for name in names if name not in required and name not in data.columns):
+        if new_groups == "error":
+            raise _messages.unknown(
+                "column", name, data.columns, f"Without its groups: {_CHOICES}."
+            )
+    optional = [*design.columns, *design.response.annotations * len(observed)]
+    optional += [design.response.weights or ""] * (need == "weighted")
+    frame = design.read(data, required + observed, optional)
+    if need != "parameters":
+        design.response.check_covariates(frame)
+    scope = design.scope(frame)
+    for grouping in (
+        grouping
+        for grouping in design.groupings.values()
+        if grouping.is_in(scope) and grouping.name not in free
+    ):
+        levels = grouping.groups(scope)[1]
+        if unseen := [
+            level for level, at in zip(levels, grouping.positions(levels), strict=True) if at < 0
+        ]:
+            frames.require_distinct_spellings(grouping.name, [*grouping.levels, *unseen])
+            if new_groups == "error":
+                why = (
+                    "has not seen"
+                    if grouping.levels
+                    else "does not hold, since it was saved without them"
+                )
+                raise ValueError(
+                    f"Column {grouping.name!r} has groups that the fit {why}: "
+                    f"{_messages.listing(unseen)}. {_CHOICES}; or learn them with fit.adapt()."
+                )
+    design.warn_of_extrapolation(frame)
+    return frame
+
+
+@dataclass(frozen=True)
+class Effects:
+    """All of one factor's group effects, for some rows.
+
+    Attributes
+    ----------
+    grouping : Grouping
+    terms : list of Group
+    codes, levels
+        Each row's group; one with no name if the rows lack its column.
+    columns : ndarray, shape (rows, effects)
+    """
+
+    posterior: Posterior
+    grouping: Grouping
+    terms: list[Group]
+    codes: np.ndarray
+    levels: list[str]
+    columns: np.ndarray
+
+    @classmethod
+    def of(cls, posterior: Posterior, grouping: Grouping, scope: Scope) -> "Effects":
+        """Evaluate them."""
+        blocks = posterior.design.blocks.values()
+        terms = [
+            t
+            for own in blocks
+            for t in own
+            if isinstance(t, Group) and t.grouping.name == grouping.name
+        ]
+        groups = (
+            grouping.groups(scope) if grouping.is_in(scope) else (np.zeros(len(scope), int), [""])
+        )
+        return cls(
+            posterior,
+            grouping,
+            terms,
+            *groups,
+            np.hstack([t.columns(scope).dense() for t in terms]),
+        )
+
+    @functools.cached_property
+    def positions(self) -> np.ndarray:
+        """Where each level's effects are in the draws, or -1."""
+        return self.grouping.positions(self.levels)
+
+    @functools.cached_property
+    def parameters(self) -> np.ndarray:
+        """The parameter of each effect."""
+        return np.array([term.parameter for term in self.terms for _ in range(term.width)])
+
+    @functools.cached_property
+    def prior(self) -> tuple[np.ndarray, np.ndarray]:
+        """A new group's mean effects, and a triangular root of their covariance, by draws."""
+        blocks = [b for b, own in self.posterior.design.blocks.items() if own[0] in self.terms]
+        return stacked([block.new_level(self.posterior.draws) for block in blocks])
+
+    def known(self, positions: Any) -> np.ndarray:
+        """Return the draws of some known groups, as groups by effects by draws."""
+        draws, size = self.posterior.draws, self.posterior.size
+        return np.hstack([draws[t.label].reshape(-1, t.width, size)[positions] for t in self.terms])
+
+    def sampled(self, level: str) -> np.ndarray:
+        """Return a new group's effects. They are seeded by name, so are the same in every call."""
+        rng = np.random.default_rng(zlib.crc32(f"{self.grouping.name}\0{level}".encode()))
+        mean, root = self.prior
+        return mean + np.einsum("ijs,js->is", root, rng.standard_normal(mean.shape))
+
+
+def stacked(normals: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    """Join the means and the roots of independent normal vectors."""
+    mean = np.concatenate([mean for mean, _ in normals])
+    root, at = np.zeros((len(mean), *mean.shape)), 0
+    for _, own in normals:
+        root[at : at + len(own), at : at + len(own)] = own
+        at += len(own)
+    return mean, root
+
+
+def add_effects(
+    predictors: dict[str, Any], parameters: np.ndarray, x: np.ndarray, effects: np.ndarray
+) -> None:
+    """Add to some predictors the effects of each row, or of all, times the rows' columns ``x``."""
+    for j, name in enumerate(parameters):
+        predictors[name] = predictors.get(name, 0.0) + x[:, j, None] * effects[..., j, :]
+
+
+def add_covariance(
+    covariance: dict[Any, Any],
+    order: list[str],
+    parameters: np.ndarray,
+    x: np.ndarray,
+    root: np.ndarray,
+) -> None:
+    """Add the covariance of the predictors, given a root of that of the effects."""
+    for k in range(len(parameters)):
+        loadings: dict[str, Any] = {}
+        add_effects(loadings, parameters[k:], x[:, k:], root[..., k:, k, :])
+        names = [name for name in order if name in loadings]
+        for i, first in enumerate(names):
+            for second in names[i:]:
+                covariance[first, second] = (
+                    covariance.get((first, second), 0.0) + loadings[first] * loadings[second]
+                )
+
+
+class Chunk:
+    """The terms' columns for some rows, from which `block` makes linear predictors.
+
+    ``new_groups`` is one of ``NEW_GROUPS``, or one for each factor. The factors that are
+    ``left_out`` have no effect at all.
+    """
+
+    def __init__(
+        self,
+        posterior: Posterior,
+        source: Rows,
+        rows: np.ndarray,
+        new_groups: Any,
+        left_out: Any = (),
+    ) -> None:
+        design = posterior.design
+        self.posterior, self.source, self.rows = posterior, source, rows
+        self.choices = (
+            dict.fromkeys(design.groupings, new_groups)
+            if isinstance(new_groups, str)
+            else new_groups
+        )
+        scope = design.scope(
+            source.frame.iloc[rows] if len(rows) < len(source.frame) else source.frame
+        )
+        factors = [g for g in design.groupings.values() if g.name not in left_out]
+        self.effects = [Effects.of(posterior, grouping, scope) for grouping in factors]
+        self.products: dict[str, list[tuple[np.ndarray, np.ndarray, np.ndarray]]] = {}
+        for parameter in design.varying:
+            terms = [term for term in design.terms_of(parameter) if not isinstance(term, Group)]
+            parts = [(term.columns(scope), posterior.tables[term]) for term in terms]
+            self.products[parameter] = [_joined(parts, len(rows), posterior.size)]
+        for effects in self.effects:
+            positions, at = effects.positions[effects.codes], 0
+            for term in effects.terms if np.any(positions >= 0) else ():
+                x = effects.columns[:, at : (at := at + term.width)] * (positions >= 0)[:, None]
+                index = np.maximum(positions, 0)[:, None] * term.width + np.arange(term.width)
+                self.products[term.parameter].append(
+                    (x, index, np.require(posterior.tables[term], float, ["C", "W"]))
+                )
+
+    def block(self, rows: np.ndarray) -> Block:
+        """Return some of its rows."""
+        posterior, predictors = self.posterior, {}
+        covariance: dict[tuple[str, str], np.ndarray] = {}
+        design, shape = posterior.design, (len(rows), posterior.size)
+        for name in design.roles:
+            if name in design.constants:
+                predictors[name] = posterior.tables[design.constants[name]]
+                continue
+            predictors[name] = np.empty(shape)
+            for turn, (values, index, table) in enumerate(self.products[name]):
+                _accumulate(predictors[name], values[rows], index[rows], table, turn > 0)
+        for effects in self.effects:
+            codes, choice = effects.codes[rows], self.choices[effects.grouping.name]
+            if choice != "typical" and (is_new := effects.positions[codes] < 0).any():
+                x = effects.columns[rows] * is_new[:, None]
+                if choice == "sample":
+                    distinct, copies = np.unique(codes, return_inverse=True)
+                    drawn = np.array([effects.sampled(effects.levels[code]) for code in distinct])
+                    add_effects(predictors, effects.parameters, x, drawn[copies])
+                else:
+                    add_effects(predictors, effects.parameters, x, effects.prior[0])
+                    add_covariance(
+                        covariance, list(design.roles), effects.parameters, x, effects.prior[1]
+                    )
+        return Block(self.source, self.rows[rows], shape, predictors, covariance or None)
+
+    def batches(self) -> list[np.ndarray]:
+        """Split its rows into blocks, in each of which the same factors have unseen groups."""
+        kinds = sum(
+            ((e.positions[e.codes] < 0) * 2**i for i, e in enumerate(self.effects)), 0 * self.rows
+        )
+        step = max(1, _BLOCK_SIZE // self.posterior.size)
+        parts = [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
+        return [rows[start : start + step] for rows in parts for start in range(0, len(rows), step)]
+
+
+def _joined(parts: list[tuple[Sparse, np.ndarray]], rows: int, draws: int) -> Any:
+    """Return several terms' values, index and table as one term's."""
+    parts = parts or [(Sparse.of(np.zeros(rows)), np.zeros((1, draws)))]
+    starts = np.cumsum([0, *(columns.size for columns, _ in parts)])
+    index = np.hstack(
+        [columns.index + start for (columns, _), start in zip(parts, starts, strict=False)]
+    )
+    values = np.hstack([columns.values for columns, _ in parts])
+    return (
+        np.ascontiguousarray(values),
+        np.ascontiguousarray(index, np.int64),
+        np.ascontiguousarray(np.vstack([table for _, table in parts])),
+    )
+
+
+def each_block[T](
+    posterior: Posterior,
+    frame: pd.DataFrame,
+    compute: Callable[[Block], T],
+    new_groups: Any,
+    left_out: Any = (),
+) -> Iterator[tuple[np.ndarray, T]]:
+    """Yield the positions of each block's rows, and what ``compute`` gives for it."""
+    source = Rows(posterior.design, frame)
+
+    def work(chunk: Chunk, rows: np.ndarray) -> T:
+        with np.errstate(all="ignore"):
+            return compute(chunk.block(rows))
+
+    with _threads.serial_blas(), progress("Computing", len(frame), delay=1.0) as advance:
+        for start in range(0, len(frame), _CHUNK_ROWS):
+            chunk = Chunk(
+                posterior,
+                source,
+                np.arange(start, min(start + _CHUNK_ROWS, len(frame))),
+                new_groups,
+                left_out,
+            )
+            batches = chunk.batches()
+            results = _threads.each(functools.partial(work, chunk), batches, _threads.cores_here())
+            for rows, result in zip(batches, results, strict=True):
+                yield chunk.rows[rows], result
+                advance(len(rows))
+
+
+def by_row(
+    posterior: Posterior,
+    frame: pd.DataFrame,
+    compute: Callable[[Block], Any],
+    new_groups: Any = "error",
+    left_out: Any = (),
+) -> np.ndarray:
+    """Join, along the rows, what ``compute`` returns for each block."""
+    out = np.empty(0)
+    for rows, result in each_block(posterior, frame, compute, new_groups, left_out):
+        out = out if len(out) else allocate(len(frame), *result.shape[1:])
+        out[rows] = result
+    return out
+
+
+def has_mixtures(posterior: Posterior, frame: pd.DataFrame) -> bool:
+    """Say whether the population of any of some rows needs nodes."""
+    chunk = Chunk(
+        posterior.thinned(4), Rows(posterior.design, frame), np.arange(len(frame)), "population"
+    )
+    blocks = (chunk.block(rows[:1]) for rows in chunk.batches())
+    return any(block.covariance and not population.is_normal(block) for block in blocks)
+
+
+def over_groups(compute: Callable[[Block], Any], is_summary: bool) -> Callable[[Block], np.ndarray]:
+    """Return a computation that first integrates out any groups that are not known."""
+
+    def integrated(block: Block) -> np.ndarray:
+        if not block.covariance:
+            return compute(block)
+        parts = population.integrated(block, population.DRAWS if is_summary else None)
+        rows, results = zip(*((rows, compute(part)) for rows, part in parts), strict=True)
+        return np.concatenate(results)[np.argsort(np.concatenate(rows))]
+
+    return integrated
+
+
+def allocate(*shape: int) -> np.ndarray:
+    """Return an empty array with rows first, unless it would be too large for memory."""
+    if (size := 8 * np.prod(shape, dtype=float)) > MAX_RESULT_BYTES:
+        raise ValueError(
+            f"The result for {_messages.rows(shape[0])} would take {size / 1e9:,.0f} GB of "
+            f"memory; the limit is {MAX_RESULT_BYTES / 1e9:g} GB. Ask for less: pass fewer rows "
+            "at a time as data=, use a summary such as centiles() or zscores(), or thin the draws "
+            "with Fit(fit.model, fit.idata.isel(draw=slice(None, None, 10)))."
+        )
+    return np.empty(shape)

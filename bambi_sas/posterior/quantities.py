@@ -1,0 +1,205 @@
+"""What can be asked of each row: as draws, or as an estimate with an interval."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special as scipy_special
+
+from bambi_sas import _messages
+from bambi_sas.design.design import Design
+from bambi_sas.distribution.composed import Average, MixtureLaw
+from bambi_sas.native import order, special
+from bambi_sas.posterior import population
+from bambi_sas.posterior.block import Block
+from bambi_sas.posterior.predictors import over_groups
+from bambi_sas.response.observations import Observations
+from bambi_sas.response.predictive import Predictive, middle_score
+
+type Compute = Callable[[Block], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A block's ``draws``; and its ``summary``, given the probabilities of an interval.
+
+    A summary ends in an axis of the estimate and the two limits.
+    """
+
+    draws: Compute
+    summary: Callable[[np.ndarray], Compute]
+    # Whether its estimate is for the next observation, and so the same for any one random group.
+    is_predictive: bool = True
+
+
+def interval(ci_prob: float) -> np.ndarray:
+    """Return the probabilities of an equal-tailed interval."""
+    if not 0 < ci_prob < 1:
+        raise ValueError(f"ci_prob must be between 0 and 1, such as 0.95, not {ci_prob!r}.")
+    return np.array([(1 - ci_prob) / 2, (1 + ci_prob) / 2])
+
+
+def parameters(design: Design) -> Quantity:
+    """Return the parameters, each averaged over any groups that are not known."""
+
+    def draws(block: Block) -> np.ndarray:
+        found: list[Any] = []
+        for name, eta in block.predictors.items():
+            inverse = design.link(name).inverse
+            variance = (block.covariance or {}).get((name, name))
+            if variance is None or design.link(name).name == "identity":
+                found.append(np.broadcast_to(inverse(eta), block.shape))
+            else:
+                nodes = zip(*population.rule(9), strict=True)
+                found.append(
+                    sum(weight * inverse(eta + z * np.sqrt(variance)) for z, weight in nodes)
+                )
+        return np.stack(found, axis=1)
+
+    return Quantity(
+        draws, lambda probs: lambda b: order.quantiles(draws(b), np.r_[0.5, probs]), False
+    )
+
+
+def _mean(block: Block) -> np.ndarray:
+    return np.broadcast_to(block.predictive.moment(1), block.shape[-2:])
+
+
+MEAN = Quantity(
+    over_groups(_mean, False),
+    lambda probs: over_groups(lambda block: order.quantiles(_mean(block), np.r_[0.5, probs]), True),
+    False,
+)
+
+
+def centiles(scores: np.ndarray) -> Quantity:
+    """Return the responses that have some normal scores."""
+
+    def one(predictive: Predictive, z: float, probs: np.ndarray) -> np.ndarray:
+        pooled = predictive.mixed(-1)
+        if predictive.zero is not None:
+            return np.hstack([pooled.quantile(z), order.quantiles(predictive.quantile(z), probs)])
+        assert isinstance(pooled.law, MixtureLaw)
+        own = np.broadcast_to(predictive.law.quantile(z), predictive.shape)
+        record = predictive.response.recording.record
+        limits = order.quantiles(own, probs, lambda x: record(predictive.to_user(x)))
+        return np.hstack([record(predictive.to_user(pooled.law.quantile(z, own))), limits])
+
+    return Quantity(
+        over_groups(
+            lambda block: np.stack([block.predictive.quantile(z) for z in scores], 1), False
+        ),
+        lambda probs: over_groups(
+            lambda b: np.stack([one(b.predictive, z, probs) for z in scores], 1), True
+        ),
+    )
+
+
+def pooled_score(z: np.ndarray) -> np.ndarray:
+    """Return the normal score of the mean probability over the draws, as a column."""
+    return Average(z.shape, -1).of_scores(z)
+
+
+def score_summary(
+    low: np.ndarray, high: np.ndarray, status: np.ndarray, probs: np.ndarray
+) -> np.ndarray:
+    """Return the estimate and interval of each row's z-score, from those of its limits."""
+    middle = middle_score(low, high, status)
+    limits = order.quantiles(middle, probs)
+    if status.any():
+        # A censored row's true score may lie anywhere between those of its limits.
+        lowest = np.where(status == -1, -np.inf, order.quantiles(low, probs)[:, 0])
+        highest = np.where(status == 1, np.inf, order.quantiles(high, probs)[:, 1])
+        limits[status != 0] = np.column_stack([lowest, highest])[status != 0]
+    return np.hstack([pooled_score(middle), limits])
+
+
+def zscores(seen: Observations) -> Quantity:
+    """Return each observed response's normal score."""
+
+    def limits(block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        own = seen[block.rows]
+        return *block.predictive.limit_scores(own), own.status
+
+    return Quantity(
+        over_groups(lambda block: middle_score(*limits(block)), False),
+        lambda probs: over_groups(lambda block: score_summary(*limits(block), probs), True),
+    )
+
+
+def limit_scores(seen: Observations) -> Compute:
+    """Return the predictive normal scores of each row's two limits."""
+
+    def compute(block: Block) -> np.ndarray:
+        low, high = block.predictive.limit_scores(seen[block.rows])
+        pooled = pooled_score(low)
+        return np.hstack([pooled, pooled if high is low else pooled_score(high)])
+
+    return over_groups(compute, True)
+
+
+def response_at(scores: np.ndarray) -> Compute:
+    """Return the response whose predictive normal score is each row's own."""
+    return lambda block: block.predictive.mixed(-1).quantile(scores[block.rows, None])[:, 0]
+
+
+def responses(random_seed: Any) -> Compute:
+    """Return draws of the response. Each row of an unknown population has a group of its own."""
+    seed = int(np.random.default_rng(random_seed).integers(2**63))
+
+    def compute(block: Block) -> np.ndarray:
+        rng = np.random.default_rng([seed, block.rows[0]])
+        normals = rng.standard_normal((len(population.varying(block)), *block.shape))
+        return block.moved(population.shifts(block, normals)).predictive.draw(rng)
+
+    return compute
+
+
+def log_likelihood(design: Design, seen: Observations, weighted: bool = True) -> Compute:
+    """Return each row's log-likelihood, on the user's scale."""
+    if undefined := np.sum(~np.isfinite(seen.log_jacobian)):
+        value, response = seen.values[~np.isfinite(seen.log_jacobian)][0], design.response
+        raise ValueError(
+            f"Column {response.column!r} is {'zero' if value == 0 else value} in "
+            f"{_messages.rows(undefined)}, where {response.helper}() gives no density, so there "
+            "is no log-likelihood, LOO or log score. Give it a floor, as in bounded(sqrt(y), lb=0)."
+        )
+
+    def compute(block: Block) -> np.ndarray:
+        own = seen[block.rows]
+        log_p = block.predictive.log_prob(own)
+        if weighted and design.response.weights:
+            log_p = np.where(own.weights[:, None] > 0, own.weights[:, None] * log_p, 0.0)
+        return log_p
+
+    return compute
+
+
+def log_score(design: Design, seen: Observations, weighted: bool) -> Compute:
+    """Return the log of each row's likelihood, averaged over the draws."""
+    draws = log_likelihood(design, seen, weighted)
+    return over_groups(lambda block: special.log_mean_exp(draws(block)), True)
+
+
+def shares_and_scores(probs: Any, z: Any) -> tuple[str, np.ndarray, np.ndarray]:
+    """Return the name, the labels and the normal scores of centiles asked for in either way."""
+    if z is not None:
+        scores = np.asarray(z, dtype=float).ravel()
+        if not len(scores) or not np.all(np.abs(scores) < 37):
+            raise ValueError(f"z must be numbers of SDs, such as [-2, 0, 2], not {z!r}.")
+        return "z", scores, scores
+    shares = np.asarray(probs, dtype=float).ravel()
+    if not len(shares) or not np.all((shares > 0) & (shares < 1)):
+        raise ValueError(f"probs must be between 0 and 1, such as 0.97, not {probs!r}.")
+    return "prob", shares, scipy_special.ndtri(shares)
+
+
+def distinct_rows(design: Design, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Return the first row with each pattern of covariates, and every row's pattern."""
+    carried = frame[[name for name in design.columns if name in frame]].reset_index(drop=True)
+    patterns = (
+        carried.groupby(list(carried)).ngroup() if len(carried.columns) else np.zeros(len(frame))
+    )
+    return np.unique(patterns, return_index=True, return_inverse=True)[1:]

@@ -1,0 +1,67 @@
+"""From quantities by row to the tables and arrays that `Fit` returns."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bambi_sas.design.design import Design
+from bambi_sas.posterior import predictors, quantities
+from bambi_sas.posterior.posterior import Posterior
+from bambi_sas.posterior.quantities import Compute, Quantity
+
+SUMMARY = ("estimate", "lower", "upper")
+_BOUNDS = np.array(["", "at least", "between", "at most"])
+
+
+def row_labels(frame: pd.DataFrame) -> np.ndarray:
+    """Return the index as a coordinate."""
+    return frame.index.to_flat_index().to_numpy()
+
+
+def draws_of(
+    posterior: Posterior, frame: pd.DataFrame, compute: Compute, new_groups: str, **inner: Any
+) -> xr.DataArray:
+    """Return every draw of a quantity; ``inner`` labels its own dimension, if it has one."""
+    values = predictors.by_row(posterior, frame, compute, new_groups)
+    return posterior.labelled(values, row_labels(frame), **inner)
+
+
+def summary_of(
+    posterior: Posterior,
+    frame: pd.DataFrame,
+    quantity: Quantity,
+    new_groups: str,
+    ci_prob: float,
+    by_covariates: bool,
+) -> np.ndarray:
+    """Summarise a quantity. If it depends only ``by_covariates``, equal rows are done once."""
+    compute, copies = quantity.summary(quantities.interval(ci_prob)), np.arange(len(frame))
+    if by_covariates:
+        first, copies = quantities.distinct_rows(posterior.design, frame)
+        frame = frame.iloc[first]
+    found = predictors.by_row(posterior, frame, compute, new_groups)
+    if new_groups == "sample" and quantity.is_predictive:
+        found[..., 0] = predictors.by_row(posterior, frame, compute, "population")[..., 0]
+    return found[copies]
+
+
+def table(design: Design, frame: pd.DataFrame, summary: np.ndarray, **inner: Any) -> pd.DataFrame:
+    """Put summaries beside their rows' covariates, with ``inner`` labels of each row's entries."""
+    summary = summary.reshape(-1, 3)
+    added = {name: np.resize(labels, len(summary)) for name, labels in inner.items()}
+    added |= dict(zip(SUMMARY, summary.T, strict=True))
+    carried = frame[[name for name in design.columns if name in frame]]
+    carried = carried.iloc[np.repeat(np.arange(len(frame)), len(summary) // len(frame))]
+    return carried.rename(columns={name: f"{name}_input" for name in added}).assign(**added)
+
+
+def sd_line(z: float) -> str:
+    """Name the line of a z-score."""
+    return f"{z:+g} SD" if z else "0 SD"
+
+
+def bound_column(design: Design, status: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the column that marks which scores are only bounds, if the response is censored."""
+    return {"bound": _BOUNDS[status]} if design.response.status else {}

@@ -1,0 +1,1 @@
+"""The response: its family, its transform, how it was recorded, and its distribution."""

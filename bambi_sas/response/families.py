@@ -1,0 +1,214 @@
+"""The families, one record each."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from scipy import special, stats
+
+from bambi_sas.distribution import box_cox_kernel, graph_tails, kernel, student_kernel
+from bambi_sas.distribution.box_cox import BCCG, BCT
+from bambi_sas.distribution.box_cox_law import BoxCoxLaw
+from bambi_sas.distribution.laws import Law, NormalLaw, SinhArcsinhLaw, StudentLaw
+from bambi_sas.distribution.scipy_laws import ExGaussianLaw, SciPyLaw
+from bambi_sas.distribution.sinh_arcsinh import SinhArcsinh
+
+
+@dataclass(frozen=True)
+class Role:
+    """One parameter: its usual link, and how to scale its default priors on that link's scale.
+
+    Attributes
+    ----------
+    typical : callable or None
+        The prior's centre, from the centre and the spread of the response. None for the location,
+        whose sizes all follow the response.
+    link : str
+    intercept_sd, slope_sd, tau : float
+        ``tau`` is the scale of the standard deviation of smooths and group effects.
+    information : float
+        The Fisher information of one row.
+    is_shape : bool
+        Whether large values overflow, so that its priors need light tails.
+    meaning : str
+    """
+
+    typical: Callable[[float, float], float] | None
+    link: str = "log"
+    intercept_sd: float = 2.5
+    slope_sd: float = 0.5
+    tau: float = 0.5
+    information: float = 2.0
+    is_shape: bool = False
+    meaning: str = ""
+
+
+@dataclass(frozen=True)
+class Family:
+    """All that is particular to one family.
+
+    Attributes
+    ----------
+    roles : dict of str to Role
+        By parameter, location first.
+    law : callable
+        From the parameters, on the scales of their usual links, to the NumPy distribution.
+    distribution : type
+        PyMC's.
+    arguments : callable
+        From the parameters, by name, to the keywords of ``distribution``.
+    kernels : tuple, optional
+        For the density and for a tail. Without them, both are compiled from ``distribution``.
+    log_beyond : callable, optional
+        From a side (1 or -1), a value and the parameters to the graph of that tail's log
+        probability, where PyMC's is missing or loses the far tail.
+    support : tuple of float
+    located : callable
+        From the response to what the location describes.
+    """
+
+    roles: dict[str, Role]
+    law: Callable[..., Law]
+    distribution: Any
+    arguments: Callable[..., dict[str, Any]] = dict
+    kernels: tuple[Any, Any] | None = None
+    log_beyond: Callable[..., Any] | None = None
+    support: tuple[float, float] = (-math.inf, math.inf)
+    located: Callable[[np.ndarray], np.ndarray] = np.asarray
+
+
+def _location(link: str) -> Role:
+    return Role(None, link, meaning="location")
+
+
+def _precision(typical: Callable[[float, float], float]) -> Role:
+    return Role(typical, slope_sd=1.0, tau=1.0, information=0.5)
+
+
+# Any family's chance of a zero. Its typical value comes from the share of zeros.
+HURDLE = Role(lambda *_: 0.5, "logit", 1.5, 1.0, 1.0, 0.2, meaning="chance of zero")
+_MU, _POSITIVE_MU, _POSITIVE = _location("identity"), _location("log"), (0.0, math.inf)
+_SCALE = Role(lambda centre, spread: spread, meaning="scale")
+_RELATIVE_SCALE = Role(lambda centre, spread: math.asinh(spread / centre), meaning="scale")
+_SKEW = Role(lambda *_: 0.0, "identity", 0.5, 0.25, 0.25, 2.34, True, "skew")
+_TAIL = Role(lambda *_: 1.0, "log", 0.5, 0.25, 0.1, 0.65, True, "tails")
+_DEGREES = Role(lambda *_: 12.0, "log", 1.0, 0.25, 0.25, 0.05, True, "tails")
+_POWER = Role(lambda *_: 0.5, "identity", 2.0, 0.5, 0.5, 0.03, True, "skew")
+exp = np.exp
+
+FAMILIES = {
+    "sinhasinh": Family(
+        {"mu": _MU, "sigma": _SCALE, "eps": _SKEW, "delta": _TAIL},
+        SinhArcsinhLaw,
+        SinhArcsinh,
+        kernels=(kernel.sinh_arcsinh, kernel.sinh_arcsinh_tail),
+    ),
+    "gaussian": Family(
+        {"mu": _MU, "sigma": _SCALE},
+        NormalLaw,
+        pm.Normal,
+        kernels=(kernel.normal, kernel.normal_tail),
+        log_beyond=graph_tails.normal,
+    ),
+    "t": Family(
+        {"mu": _MU, "sigma": _SCALE, "nu": _DEGREES},
+        StudentLaw,
+        pm.StudentT,
+        kernels=(student_kernel.student, student_kernel.student_tail),
+        log_beyond=graph_tails.student,
+    ),
+    "bccg": Family(
+        {"mu": _POSITIVE_MU, "sigma": _RELATIVE_SCALE, "nu": _POWER},
+        BoxCoxLaw,
+        BCCG,
+        kernels=(box_cox_kernel.box_cox_normal, box_cox_kernel.box_cox_normal_tail),
+        support=_POSITIVE,
+    ),
+    "bct": Family(
+        {"mu": _POSITIVE_MU, "sigma": _RELATIVE_SCALE, "nu": _POWER, "tau": _DEGREES},
+        BoxCoxLaw,
+        BCT,
+        kernels=(box_cox_kernel.box_cox_t, box_cox_kernel.box_cox_t_tail),
+        support=_POSITIVE,
+    ),
+    "gamma": Family(
+        {"mu": _POSITIVE_MU, "alpha": _precision(lambda centre, spread: (centre / spread) ** 2)},
+        lambda mu, alpha: SciPyLaw(stats.gamma, 0.0, exp(mu - alpha), exp(alpha)),
+        pm.Gamma,
+        lambda mu, alpha: {"alpha": alpha, "beta": alpha / mu},
+        log_beyond=graph_tails.gamma,
+        support=_POSITIVE,
+    ),
+    "beta": Family(
+        {
+            "mu": _location("logit"),
+            "kappa": _precision(lambda centre, spread: centre * (1 - centre) / spread**2),
+        },
+        lambda mu, kappa: SciPyLaw(
+            stats.beta, 0.0, 1.0, special.expit(mu) * exp(kappa), special.expit(-mu) * exp(kappa)
+        ),
+        pm.Beta,
+        lambda mu, kappa: {"alpha": mu * kappa, "beta": (1 - mu) * kappa},
+        log_beyond=graph_tails.beta,
+        support=(0.0, 1.0),
+    ),
+    "lognormal": Family(
+        {"mu": _MU, "sigma": _RELATIVE_SCALE},
+        lambda mu, sigma: SciPyLaw(stats.lognorm, 0.0, exp(mu), exp(sigma)),
+        pm.LogNormal,
+        log_beyond=lambda side, y, *others: graph_tails.normal(side, pt.log(y), *others),
+        support=_POSITIVE,
+        located=np.log,
+    ),
+    "exponential": Family(
+        {"mu": _POSITIVE_MU},
+        lambda mu: SciPyLaw(stats.expon, 0.0, exp(mu)),
+        pm.Exponential,
+        lambda mu: {"lam": 1 / mu},
+        log_beyond=lambda side, y, mu: graph_tails.weibull(side, y, mu, 1.0),
+        support=_POSITIVE,
+    ),
+    "weibull": Family(
+        {"mu": _POSITIVE_MU, "alpha": Role(lambda centre, spread: centre / spread)},
+        lambda mu, alpha: SciPyLaw(
+            stats.weibull_min, 0.0, exp(mu) / special.gamma(1 + exp(-alpha)), exp(alpha)
+        ),
+        pm.Weibull,
+        lambda mu, alpha: {"alpha": alpha, "beta": mu / pt.gamma(1 + 1 / alpha)},
+        log_beyond=graph_tails.weibull,
+        support=_POSITIVE,
+    ),
+    "wald": Family(
+        {"mu": _POSITIVE_MU, "lam": _precision(lambda centre, spread: centre**3 / spread**2)},
+        lambda mu, lam: SciPyLaw(stats.invgauss, 0.0, exp(lam), exp(mu - lam)),
+        pm.Wald,
+        log_beyond=graph_tails.wald,
+        support=_POSITIVE,
+    ),
+    "laplace": Family(
+        {"mu": _MU, "b": _SCALE},
+        lambda mu, b: SciPyLaw(stats.laplace, mu, exp(b)),
+        pm.Laplace,
+        log_beyond=lambda side, y, mu, b: graph_tails.laplace(side, y, mu, 1 / b, 1.0),
+    ),
+    "asymmetriclaplace": Family(
+        {
+            "mu": _MU,
+            "b": Role(lambda centre, spread: 1 / spread),
+            "kappa": Role(lambda *_: 1.0, "log", 1.0),
+        },
+        lambda mu, b, kappa: SciPyLaw(stats.laplace_asymmetric, mu, exp(-b), exp(kappa)),
+        pm.AsymmetricLaplace,
+        log_beyond=graph_tails.laplace,
+    ),
+    "exgaussian": Family(
+        {"mu": _MU, "sigma": _SCALE, "nu": Role(lambda centre, spread: spread)},
+        lambda mu, sigma, nu: ExGaussianLaw(mu, exp(sigma), exp(nu)),
+        pm.ExGaussian,
+        log_beyond=graph_tails.exgaussian,
+    ),
+}

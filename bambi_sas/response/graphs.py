@@ -1,0 +1,89 @@
+"""The likelihood as a PyTensor graph."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.gradient import disconnected_grad
+
+from bambi_sas.response.families import Family
+from bambi_sas.response.observations import Observations
+from bambi_sas.response.response import Response
+
+# Inside every family's support: it stands in where a result will go unused.
+_HARMLESS = 0.5
+
+
+def keywords(family: Family, parameters: list[Any]) -> dict[str, Any]:
+    """Return the arguments of the family's PyMC distribution."""
+    return family.arguments(**dict(zip(family.roles, parameters, strict=True)))
+
+
+def log_density(family: Family, y: Any, parameters: list[Any]) -> Any:
+    """Return the log density."""
+    return pm.logp(family.distribution.dist(**keywords(family, parameters)), y)
+
+
+def log_tail(family: Family, y: Any, parameters: list[Any]) -> tuple[Any, Any]:
+    """Return the log probability beyond ``y`` on the side away from the centre, and that side."""
+    centre = disconnected_grad(pt.exp(parameters[0]) if family.located is np.log else parameters[0])
+    is_above = y > centre
+
+    def beyond(side: int, value: Any) -> Any:
+        if family.log_beyond:
+            return family.log_beyond(side, value, *parameters)
+        distribution = family.distribution.dist(**keywords(family, parameters))
+        return (pm.logccdf if side > 0 else pm.logcdf)(distribution, value)
+
+    # Each branch sees only arguments that it can take: an unused NaN would still spoil gradients.
+    above = beyond(1, pt.where(is_above, y, centre))
+    below = beyond(-1, pt.where(is_above, centre, y))
+    return pt.where(is_above, above, below), pt.where(is_above, 1.0, -1.0)
+
+
+def _log_mass(family: Family, lower: np.ndarray, upper: np.ndarray, parameters: list[Any]) -> Any:
+    ends = []
+    for limit, outward in ((lower, -1.0), (upper, 1.0)):
+        is_finite, tail, side = np.isfinite(limit), 0.0, outward
+        if is_finite.any():
+            tail, side = log_tail(family, np.where(is_finite, limit, _HARMLESS), parameters)
+        ends.append((pt.where(is_finite, tail, -1e300), pt.where(is_finite, side, outward)))
+    (low, low_side), (high, high_side) = ends
+    is_across = low_side < high_side
+    peak = disconnected_grad(pt.where(is_across, 0.0, pt.maximum(low, high)))
+    return peak + pt.log(
+        is_across + low_side * pt.exp(low - peak) - high_side * pt.exp(high - peak)
+    )
+
+
+def log_prob(response: Response, family: Family, seen: Observations, parameters: list[Any]) -> Any:
+    """Return each row's weighted log-likelihood on the model's scale. A hurdle's chance is last."""
+    own, folds = parameters[: len(family.roles)], response.folds and response.fits_fold
+
+    def continuous(rows: np.ndarray, lower: np.ndarray, upper: np.ndarray | None = None) -> Any:
+        values = [pt.broadcast_to(value, (len(seen),))[rows] for value in own]
+        lower = np.maximum(lower[rows], 0) if folds else lower[rows]
+        if upper is None:
+            sides = [log_density(family, side * lower, values) for side in (1, -1)[: 1 + folds]]
+        else:
+            limits = ((lower, upper[rows]), (-upper[rows], -lower))[: 1 + folds]
+            sides = [_log_mass(family, low, high, values) for low, high in limits]
+        return pt.logaddexp(*sides) if folds else sides[0]
+
+    log_p, counts = pt.as_tensor(np.where(seen.is_continuous, 0.0, -math.inf)), seen.weights > 0
+    is_truncated = seen.is_continuous & (np.isfinite(seen.floor) | np.isfinite(seen.ceiling))
+    for chosen, sign, limits in (
+        (seen.is_exact, 1, (seen.lower,)),
+        (seen.is_continuous & ~seen.is_exact, 1, (seen.lower, seen.upper)),
+        (is_truncated, -1, (seen.floor, seen.ceiling)),
+    ):
+        if len(rows := np.flatnonzero(chosen & counts)):
+            log_p = log_p[rows].inc(sign * continuous(rows, *limits))
+    if response.has_hurdle:
+        zero, has_zero = parameters[-1], seen.zero_side == 0
+        cleared = pt.where(seen.is_continuous, log_p, 0.0) + pt.log1p(-zero)
+        either = pt.where(seen.is_continuous, pt.logaddexp(cleared, pt.log(zero)), pt.log(zero))
+        log_p = pt.where(has_zero, either, cleared)
+    return seen.weights * log_p

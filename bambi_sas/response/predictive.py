@@ -1,0 +1,154 @@
+"""The distribution of what would be recorded, on the user's own scale, for a block of rows."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bambi_sas.distribution.composed import Average, FoldedLaw, MixtureLaw, TruncatedLaw
+from bambi_sas.distribution.laws import Law
+from bambi_sas.native import special
+from bambi_sas.response import moments, transforms
+from bambi_sas.response.observations import Observations
+from bambi_sas.response.response import Response
+
+
+@dataclass(frozen=True)
+class Predictive:
+    """A law on the model's scale, seen through the hurdle, the transform and the recording.
+
+    Arrays are rows by draws, behind any leading axes.
+
+    Attributes
+    ----------
+    response : Response
+    law : Law
+        Of all but a hurdle's zeros.
+    scored : Law
+        The law of the likelihood.
+    zero : ndarray or None
+        A hurdle's chance of zero.
+    arguments : list of ndarray
+        The transform's.
+    shape : tuple of int
+    parts : tuple, optional
+        If it is a mixture, the `Predictive` of its components and the `Average` over them.
+    """
+
+    response: Response
+    law: Law
+    scored: Law
+    zero: np.ndarray | None
+    arguments: list[np.ndarray]
+    shape: tuple[int, ...]
+    parts: tuple["Predictive", Average] | None = None
+
+    @classmethod
+    def of(
+        cls, response: Response, law: Law, zero: Any, arguments: Any, bounds: Any, shape: Any
+    ) -> "Predictive":
+        """Fold and truncate a family's law as the response calls for."""
+        laws = [FoldedLaw(law) if response.folds else law, *[law] * (not response.fits_fold)]
+        if np.isfinite(bounds).any():
+            laws = [TruncatedLaw(each, *bounds) for each in laws]
+        return cls(response, laws[0], laws[-1], zero, arguments, shape)
+
+    def mixed(self, axis: int, weights: np.ndarray | None = None) -> "Predictive":
+        """Return the mixture along a leading axis of nodes, or along the draws."""
+        average = cleared = Average(self.shape, axis, weights)
+        zero = None if self.zero is None else average(self.zero)
+        if self.zero is not None:
+            cleared = average.tilted(1 - self.zero + 1e-300)
+        law, scored = MixtureLaw(self.law, cleared), MixtureLaw(self.scored, cleared)
+        shape = self.shape[1:] if axis == 0 else (*self.shape[:-1], 1)
+        return replace(self, law=law, scored=scored, zero=zero, shape=shape, parts=(self, average))
+
+    def to_user(self, x: Any) -> np.ndarray:
+        """Return true values on the user's scale."""
+        x = np.maximum(x, 0) if self.response.transform is transforms.SQRT else x
+        return self.response.transform.inverse(x, *self.arguments)
+
+    def recorded(self, values: Any) -> np.ndarray:
+        """Return true values as they would be recorded."""
+        return np.broadcast_to(self.response.recording.record(values), self.shape)
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        """Draw responses."""
+        values = self.to_user(self.law.draw(rng, self.shape))
+        if self.zero is not None:
+            values = np.where(rng.uniform(size=self.shape) < self.zero, 0.0, values)
+        return self.recorded(values)
+
+    def true_quantile(self, z: Any) -> np.ndarray:
+        """Return the true value whose normal score is ``z``."""
+        if self.zero is None:
+            return np.broadcast_to(self.to_user(self.law.quantile(z)), self.shape)
+        found = np.zeros(self.shape)
+        for side in (1,) if self.response.recording.floor == 0 else (1, -1):
+            # The score that leaves this tail's share of what clears the hurdle.
+            log_share = special.log_cdf(-side * z) - np.log1p(-self.zero)
+            own = -side * special.score_of_log(np.where(log_share < 0, log_share, -1.0))
+            values = self.to_user(self.law.quantile(own))
+            found = np.where((log_share < 0) & (side * values > 0), values, found)
+        return found
+
+    def quantile(self, z: Any) -> np.ndarray:
+        """Return the response whose normal score is ``z``."""
+        return self.recorded(self.true_quantile(z))
+
+    def _score(self, x: np.ndarray, zero_is_below: Any) -> np.ndarray:
+        """Return the normal score of a limit on the model's scale."""
+        z = self.law.score(x)
+        if self.zero is not None:
+            cleared, zero = np.log1p(-self.zero), np.log(self.zero)
+            below, above = (
+                special.log_add(cleared + special.log_cdf(side * z), np.where(has, zero, -math.inf))
+                for side, has in ((1, zero_is_below), (-1, ~zero_is_below))
+            )
+            z = special.score_of_tails(below, above)
+        return np.broadcast_to(z, self.shape)
+
+    def true_score(self, values: np.ndarray) -> np.ndarray:
+        """Return the normal score of the chance of a true value of at most ``values``."""
+        return self._score(self.response.modelled(values, self.arguments), values >= 0)
+
+    def limit_scores(self, seen: Observations) -> tuple[np.ndarray, np.ndarray]:
+        """Return the normal scores of each row's two limits; one array twice if all are exact."""
+        side = seen.zero_side[:, None]
+        low = self._score(seen.lower[:, None], side < 0)
+        return low, low if seen.is_exact.all() else self._score(seen.upper[:, None], side <= 0)
+
+    def log_prob(self, seen: Observations) -> np.ndarray:
+        """Return each row's log density on the user's scale or, unless exact, log probability."""
+        lower, upper, is_exact = seen.lower[:, None], seen.upper[:, None], seen.is_exact[:, None]
+        log_p: Any = -math.inf
+        if (seen.is_continuous & ~seen.is_exact).any():
+            log_p = special.log_mass(self.scored.score(lower), self.scored.score(upper))
+        if is_exact.any():
+            density = self.scored.log_density(lower)
+            density = density + seen.log_jacobian[:, None] if seen.log_jacobian.any() else density
+            log_p = density if is_exact.all() else np.where(is_exact, density, log_p)
+        if self.zero is not None:
+            zero = np.where(seen.zero_side[:, None] == 0, np.log(self.zero), -math.inf)
+            log_p = special.log_add(log_p + np.log1p(-self.zero), zero)
+        return np.broadcast_to(log_p, self.shape)
+
+    def moment(self, order: int) -> np.ndarray:
+        """Return the first or second moment about zero, infinite where there is none."""
+        if self.parts is not None:
+            components, average = self.parts
+            return average(components.moment(order))
+        found = moments.recorded(self.response, self.law, self.arguments, self.shape, order)
+        return found if self.zero is None else (1 - self.zero) * found
+
+
+def middle_score(low: np.ndarray, high: np.ndarray, status: np.ndarray) -> np.ndarray:
+    """Return the score of each row's mid-probability or, if it is censored, of its limit."""
+    if low is high:
+        return low
+    low, high = (
+        np.where(status[:, None] == -1, high, low),
+        np.where(status[:, None] == 1, low, high),
+    )
+    return np.where(low == high, low, Average((2, *low.shape), 0).of_scores(np.stack([low, high])))

@@ -1,0 +1,285 @@
+"""The response: what the left side of the formula means for the rows of a frame."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bambi_sas import _messages
+from bambi_sas.response import detection, transforms
+from bambi_sas.response.families import FAMILIES
+from bambi_sas.response.observations import STATUS_CODES, Observations
+from bambi_sas.response.recording import Recording
+from bambi_sas.response.transforms import Transform
+
+# A column's name, or a number.
+type Operand = str | float
+
+
+@dataclass(frozen=True)
+class Response:
+    """The user's column: its transform and family, and how it came to be recorded.
+
+    Attributes
+    ----------
+    column : str
+    helper, operands, shift, own
+        The transform's name, its further arguments, what a logarithm adds first, and the transform
+        itself if it is the user's.
+    status, high, weights : str, optional
+        The columns of censoring, of an interval's upper end and of weights.
+    truncation : tuple, optional
+    is_explicit : bool
+        Whether the bounds of truncation were written with the transform, as in ``log(2)``.
+    recording : Recording
+    reads_column : bool
+        Whether `settled` may add to ``recording``.
+    family : str
+    has_hurdle : bool
+    folds : bool
+        Whether a negative draw of a square root stands for its mirror image, rather than for zero.
+    fits_fold : bool
+        Whether the likelihood counts that mirror image. Only fits of format 1 leave it out.
+    """
+
+    column: str
+    helper: str = ""
+    operands: tuple[Operand, ...] = ()
+    shift: float = 0.0
+    own: Transform | None = None
+    status: str | None = None
+    high: Operand | None = None
+    weights: str | None = None
+    truncation: tuple[Operand, Operand] | None = None
+    is_explicit: bool = False
+    recording: Recording = field(default_factory=Recording)
+    reads_column: bool = True
+    family: str = "sinhasinh"
+    has_hurdle: bool = False
+    folds: bool = False
+    fits_fold: bool = True
+
+    @property
+    def transform(self) -> Transform:
+        """The map from the user's scale to the model's."""
+        if self.shift:
+            return transforms.logarithm(transforms.LOG_BASES[self.helper], self.shift)
+        return self.own or (
+            transforms.HELPERS[self.helper][0] if self.helper else transforms.IDENTITY
+        )
+
+    @property
+    def bound_columns(self) -> list[str]:
+        """The columns that hold truncation bounds, which may be infinite."""
+        return [bound for bound in self.truncation or () if isinstance(bound, str)]
+
+    @property
+    def covariates(self) -> list[str]:
+        """The columns that a prediction needs, besides the predictors."""
+        return [name for name in self.operands if isinstance(name, str)] + self.bound_columns
+
+    @property
+    def annotations(self) -> list[str]:
+        """The columns that say how each response was observed."""
+        return [name for name in (self.status, self.high, self.weights) if isinstance(name, str)]
+
+    def settled(self, frame: pd.DataFrame) -> "Response":
+        """Return it with all that is learnt from the training rows. Refits keep that."""
+        values, status = _values(self.column, frame), self.status_of(frame)
+        weights, recording = self.weights_of(frame), self.recording
+        if not np.any((status % 2 == 0) & (weights > 0)):
+            raise ValueError(
+                f"{_messages.listing(self.annotations)} leaves no row of {self.column!r} "
+                "observed: every one is censored or has no weight. Check that column."
+            )
+        if self.reads_column:
+            recording = detection.complete(recording, values, status, weights)
+        recording = detection.aligned(recording, values, status)
+        is_root = self.transform is transforms.SQRT
+        if self.has_hurdle and recording.floor > 0 and "floor" not in recording.inferred:
+            raise ValueError(f"{self.column!r} has a floor above zero, so it can't have a hurdle.")
+        if (self.has_hurdle and values.min() >= 0) or (is_root and np.any(values[status < 0] == 0)):
+            recording = replace(recording, floor=0.0)
+        if self.truncation is not None and not recording.step:
+            # Exactly on a bound of truncation there is no probability to pile up.
+            lower, upper = (_values(bound, frame) for bound in self.truncation)
+            if (
+                not self.has_hurdle
+                and "floor" in recording.inferred
+                and np.any(lower >= recording.floor)
+            ):
+                recording = replace(recording, floor=-math.inf)
+            if "ceiling" in recording.inferred and np.any(upper <= recording.ceiling):
+                recording = replace(recording, ceiling=math.inf)
+        settled = replace(self, recording=recording, reads_column=False)
+        is_open = recording.floor < 0 and np.isinf(settled.modelled_bounds(frame)[0]).all()
+        return replace(settled, folds=bool(is_root and is_open and self.support[0] < 0))
+
+    @property
+    def support(self) -> tuple[float, float]:
+        """The family's, on the model's scale."""
+        return FAMILIES[self.family].support
+
+    def arguments(self, frame: pd.DataFrame) -> list[np.ndarray]:
+        """Return the transform's arguments after the response."""
+        return [_values(operand, frame) for operand in self.operands]
+
+    def modelled(self, values: Any, arguments: list[np.ndarray]) -> np.ndarray:
+        """Put any values on the model's scale; infinite beyond the domain or the support."""
+        with np.errstate(all="ignore"):
+            inside = np.isfinite(values) & self.transform.domain(values, *arguments)
+            is_high = values > self.transform.inverse(np.zeros(np.shape(inside)), *arguments)
+            x = self.transform.forward(values, *arguments)
+            x = np.where(inside, x, np.where(is_high, math.inf, -math.inf))
+        low, high = self.support
+        return np.where(x <= low, -math.inf, np.where(x >= high, math.inf, x))
+
+    def modelled_bounds(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        """Return the bounds of truncation on the model's scale."""
+        grid, bounds = self.recording, self.truncation or (-math.inf, math.inf)
+        lower = grid.snap(_values(bounds[0], frame), lean=1) - grid.step / 2
+        upper = grid.snap(_values(bounds[1], frame), lean=0) + grid.step / 2
+        # What clears a hurdle is above zero.
+        if self.has_hurdle and grid.floor == 0:
+            lower = np.maximum(lower, grid.step / 2)
+        elif self.truncation is None:
+            return lower, upper
+        arguments = self.arguments(frame)
+        return self.modelled(lower, arguments), self.modelled(upper, arguments)
+
+    def check_covariates(self, frame: pd.DataFrame) -> None:
+        """Refuse rows whose base or bounds allow no response at all."""
+        if self.operands:
+            arguments = self.arguments(frame)
+            with np.errstate(all="ignore"):
+                typical = self.transform.inverse(np.zeros(len(frame)), *arguments)
+                self._require_domain(self.transform.domain(typical, *arguments), frame)
+        if self.truncation is not None:
+            crossed = _values(self.truncation[0], frame) >= _values(self.truncation[1], frame)
+            if crossed.any():
+                raise ValueError(
+                    f"The lower bound of {self.column!r} is not below its upper bound in "
+                    f"{_messages.rows(crossed.sum())}. Write truncated(y, lb=..., ub=...)."
+                )
+
+    def observe(self, frame: pd.DataFrame) -> Observations:
+        """Read and check the responses. Censoring and weights apply if their columns are there."""
+        values, arguments = _values(self.column, frame), self.arguments(frame)
+        status = self.status_of(frame)
+        self._require_within_bounds(values, status, frame)
+        low, high = self._limits(values, status, frame)
+        zero_side = np.where(low > 0, -1, np.where(high < 0, 1, 0))
+        is_zero = (zero_side == 0) & self.has_hurdle
+        is_exact = (low == high) & ~is_zero
+        # A range may reach past the edge of the domain, if the formula says that it is a range.
+        is_rounded = bool(self.recording.step) and "step" not in self.recording.inferred
+        may_reach = is_zero | (status == 2) | is_rounded
+        self._require_domain(may_reach | self.transform.domain(values, *arguments), frame)
+        floor, ceiling = self.modelled_bounds(frame)
+        lower, upper = (np.clip(self.modelled(y, arguments), floor, ceiling) for y in (low, high))
+        is_possible = np.where(is_exact, np.isfinite(lower), lower < upper) | is_zero
+        self._require_support(is_possible)
+        with np.errstate(all="ignore"):
+            log_jacobian = np.where(is_exact, self.transform.log_jacobian(values, *arguments), 0.0)
+        limits = (low, high, lower, upper, is_exact, zero_side, floor, ceiling)
+        return Observations(values, *limits, log_jacobian, status, self.weights_of(frame))
+
+    def _limits(self, values: np.ndarray, status: np.ndarray, frame: pd.DataFrame) -> Any:
+        recording = self.recording
+        low, high = recording.limits(values)
+        left, right = (values + margin for margin in recording.margins)
+        low = np.select([status == -1, status == 1], [-math.inf, right], low)
+        high = np.select([status == -1, status == 1], [left, math.inf], high)
+        if (is_interval := status == 2).any():
+            if self.high is None or (isinstance(self.high, str) and self.high not in frame):
+                raise ValueError(
+                    f"Column {self.status!r} says 'interval', which needs each row's upper end "
+                    f"too. Write censored({self.column}, high, {self.status}), with that column."
+                )
+            end = _values(self.high, frame)
+            if crossed := np.sum(is_interval & ~(end > values)):
+                raise ValueError(
+                    f"Column {self.high!r} is missing, or not above {self.column!r}, in "
+                    f"{_messages.rows(crossed)} marked 'interval'. Correct them."
+                )
+            low = np.where(is_interval, np.where(values <= recording.floor, -math.inf, values), low)
+            high = np.where(is_interval, np.where(end >= recording.ceiling, math.inf, end), high)
+        return low, high
+
+    def _require_domain(self, inside: np.ndarray, frame: pd.DataFrame) -> None:
+        if not np.all(inside):
+            names = [name for name in (self.column, *self.operands) if name in frame]
+            outside = frame.loc[~np.broadcast_to(inside, len(frame)), names]
+            example = ", ".join(f"{name} = {value:g}" for name, value in outside.iloc[0].items())
+            raise ValueError(
+                f"{self.helper}() can't take column {' with '.join(map(repr, names))} in "
+                f"{_messages.rows(len(outside))}, such as {example}. {self.transform.advice}"
+            )
+
+    def _require_support(self, is_possible: np.ndarray) -> None:
+        if outside := np.sum(~is_possible):
+            low, high = self.support
+            raise ValueError(
+                f"The {self.family} family needs values strictly between {low:g} and {high:g}, and "
+                f"within any truncation, but column {self.column!r} gives others in "
+                f"{_messages.rows(outside)}. Use family='sinhasinh', give zeros a hurdle with the "
+                "formula 'hu ~ 1', or remove those rows."
+            )
+
+    def _require_within_bounds(self, values: np.ndarray, status: np.ndarray, frame: Any) -> None:
+        if self.truncation is not None:
+            lower, upper = (_values(bound, frame) for bound in self.truncation)
+            is_free = (status == 2) | (self.has_hurdle & (values == 0))
+            if outside := np.sum(((values < lower) | (values > upper)) & ~is_free):
+                raise ValueError(
+                    f"Column {self.column!r} is outside its truncation bounds in "
+                    f"{_messages.rows(outside)}. Give the bounds on the scale of "
+                    f"{self.column!r} itself, or remove those rows."
+                )
+        for name, side in (("floor", -1), ("ceiling", 1)):
+            bound = getattr(self.recording, name)
+            if beyond := np.sum((side * values > side * bound) & (status != 2)):
+                fact = (
+                    f"Column {self.column!r} is beyond its {name} of {bound:g} in "
+                    f"{_messages.rows(beyond)}."
+                )
+                if name not in self.recording.inferred:
+                    raise ValueError(
+                        f"{fact} Correct them, or the bounds, which are its own values."
+                    )
+                _messages.warn(
+                    f"{fact} They count as the {name}, which was read from a pile in the training "
+                    f"rows. If there is none, fit exact({self.column})."
+                )
+
+    def status_of(self, frame: pd.DataFrame) -> np.ndarray:
+        """Return the rows' codes of censoring, which are 0 without their column."""
+        if self.status not in frame:
+            return np.zeros(len(frame), dtype=int)
+        positions, words = pd.factorize(frame[self.status])
+        codes = [STATUS_CODES.get(str(word).strip().lower()) for word in words]
+        if unknown := [word for word, code in zip(words, codes, strict=True) if code is None]:
+            raise ValueError(
+                f"Column {self.status!r} must say 'left', 'right' or 'none' for each row, or "
+                f"'interval', but has {_messages.listing(unknown)}. Recode it; a value below a "
+                "detection limit is 'left'."
+            )
+        return np.array(codes)[positions]
+
+    def weights_of(self, frame: pd.DataFrame) -> np.ndarray:
+        """Return the rows' weights, which are 1 without their column."""
+        weights = _values(self.weights if self.weights and self.weights in frame else 1.0, frame)
+        if negative := np.sum(weights < 0):
+            raise ValueError(
+                f"Column {self.weights!r} is negative in {_messages.rows(negative)}. "
+                "Weights must be 0 or more."
+            )
+        return weights
+
+
+def _values(operand: Operand, frame: pd.DataFrame) -> np.ndarray:
+    if isinstance(operand, str):
+        return frame[operand].to_numpy(float)
+    return np.full(len(frame), operand)

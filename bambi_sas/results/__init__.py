@@ -1,1 +1,0 @@
-"""`Fit`, and the work behind its methods."""

@@ -1,1 +1,0 @@
-"""From a PyMC model to draws: lowering, compiling, whitening and nutpie."""

@@ -1,0 +1,1 @@
+"""Saved fits. docs/saving.md states the formats."""

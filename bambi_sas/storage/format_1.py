@@ -1,0 +1,249 @@
+"""The migration from format 1, which held a model's text and rows, and learnt the rest again.
+
+Its formulas are read as formulae read them then, so that the draws keep their meaning.
+"""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.interpolate import BSpline
+
+from bambi_sas.bridge import coding, families, formulae_internals, learning
+from bambi_sas.bridge.aliases import with_aliases
+from bambi_sas.design import defaults, landmarks, naming, priors, smooths, stateful
+from bambi_sas.design.atoms import Numbers
+from bambi_sas.design.design import Design, Options
+from bambi_sas.design.groups import Group, Grouping
+from bambi_sas.design.hsgp import Process
+from bambi_sas.design.scope import Scope
+from bambi_sas.design.smooths import Smooth
+from bambi_sas.design.splines import DEGREE, Spline
+from bambi_sas.design.terms import Constant, Fixed, Term
+from bambi_sas.design.training import Training
+from bambi_sas.formula import namespace, text
+from bambi_sas.formula.expressions import Call, Node
+from bambi_sas.response import left_side, transforms
+from bambi_sas.storage import codec, rows
+
+
+def migrate(
+    tree: xr.DataTree, own: Mapping[str, Any]
+) -> tuple[Design, Training, dict[str, xr.Dataset], list[str]]:
+    """Return a file's design, rows and ArviZ groups, and any terms whose values have changed."""
+    parts = codec.decode(json.loads(tree.attrs["model"]), own)
+    design, training, sides = _read(
+        parts["arguments"], rows.decode_frame(tree["training_data"].to_dataset())
+    )
+    scope, ones = design.scope(training.frame), np.ones(design.rows)
+    learnt = learning.terms_of(design, sides, training)
+    in_order = [
+        term
+        for name in sides
+        for term in learnt
+        if term.parameter == name and isinstance(term, Smooth)
+    ]
+    bases: dict[Term, Any] = {term: tree[f"smooths/{index}"] for index, term in enumerate(in_order)}
+    design = design.with_terms(_as_it_was(term, bases.get(term), scope) for term in learnt)
+    design = naming.with_labels(
+        defaults.with_defaults(design, scope, replace(training.seen, weights=ones))
+    )
+    design = _with_priors(design, parts)
+    groups = {
+        name: node.to_dataset()
+        for name, node in tree.children.items()
+        if name not in ("training_data", "smooths", "observed_data")
+    }
+    for term in design.groups:
+        dim = next(iter(term.coords))
+        design = design.with_grouping(
+            _with_listed(term.grouping, groups["posterior"][dim].values.tolist(), scope)
+        )
+        groups["posterior"] = groups["posterior"].assign_coords(
+            {dim: list(design.groupings[term.grouping.name].levels)}
+        )
+    return (
+        design,
+        training,
+        groups,
+        _changed(design, training, json.loads(tree.attrs["design_sums"])),
+    )
+
+
+def _read(arguments: dict[str, Any], data: pd.DataFrame) -> tuple[Design, Training, learning.Sides]:
+    formulas, names = arguments["formula"]["formula"], arguments["extra_namespace"]
+    family, links, _ = families.read(arguments["family"], arguments["link"])
+
+    def lookup(name: str) -> Any:
+        return names.get(name, namespace.MISSING)
+
+    sides = {
+        p: formulae_internals.format_1_terms(right)
+        for p, right in learning.right_sides(formulas, family).items()
+    }
+    response = replace(
+        left_side.parse(text.split(formulas[0])[0], lookup), family=family, reads_column=False
+    )
+    options = Options(**{name: arguments[name] for name in vars(Options())})
+    design = Design(
+        tuple(formulas), response, links, {}, options, rows=len(data), holds_values=True
+    )
+    design, frame, sides = learning.with_columns(
+        design, sides, data, arguments["categorical"], names, lookup, is_format_1=True
+    )
+    if response.transform is transforms.SQRT and response.support[0] < 0:
+        folds = bool(np.isinf(response.modelled_bounds(frame)[0]).all())
+        design = replace(design, response=replace(response, folds=folds, fits_fold=False))
+    scope = design.scope(frame)
+    sides = {
+        p: list(
+            formulae_internals.format_1_codings(plans, lambda part: coding.is_factor(part, scope))
+        )
+        for p, plans in sides.items()
+    }
+    return design, Training(frame, design.response.observe(frame), frame), sides
+
+
+def _as_it_was(term: Term, basis: Any, scope: Scope) -> Term:
+    if isinstance(term, Process):
+        term = replace(term, box_is_scaled=False)
+    if isinstance(term, Smooth):
+        weights, ones = basis["weights"].to_numpy(), np.ones(len(scope))
+        pools = np.minimum(np.arange(weights.shape[2]), 1) - 1
+        term = replace(
+            term, splines=(Spline(basis["knots"].to_numpy()),), combinations=weights, pools=pools
+        )
+        term = term.measured(scope, ones, term.grams(scope, ones))
+    return _with_splines(
+        term, lambda call: scope.apply(lambda *a, **k: stateful.bs(*a, **k, blur=False), call)
+    )
+
+
+def _with_splines(term: Term, change: Any) -> Term:
+    """Return a term with another state in each call of ``bs()``."""
+
+    def changed(node: Node) -> Node:
+        if not isinstance(node, Call):
+            return node
+        node = replace(node, args=tuple(map(changed, node.args)))
+        return (
+            replace(node, state=change(node)) if isinstance(node.state, stateful.Splines) else node
+        )
+
+    if not isinstance(term, Fixed | Group):
+        return term
+    atoms = (replace(a, node=changed(a.node)) if isinstance(a, Numbers) else a for a in term.atoms)
+    return replace(term, atoms=tuple(atoms))
+
+
+def _with_priors(design: Design, parts: dict[str, Any]) -> Design:
+    saved, arguments = parts["defaults"], parts["arguments"]
+    design = design.with_terms(
+        replace(
+            t,
+            default=saved[t.parameter]
+            if isinstance(t, Constant)
+            else saved.get(t.parameter, {}).get(t.name),
+        )
+        for t in design.terms
+    )
+    if not design.options.auto_scale:
+        usual = families.stock(design.response.family).default_priors
+        design = priors.with_priors(
+            design.with_terms(t.unscaled() for t in design.terms),
+            {p: usual[p] for p in design.constants},
+        )
+    design = priors.with_priors(design, arguments["priors"])
+    for aliases in parts["aliases"]:
+        design = with_aliases(design, aliases)
+    return design
+
+
+def _with_listed(grouping: Grouping, listed: list[str], scope: Scope) -> Grouping:
+    """Return a factor with the file's levels: every cell, with rows or not, then adapted groups."""
+    codes, learnt = grouping.groups(scope)
+    cells = math.prod(len(pd.unique(np.asarray(scope.value(node)))) for node in grouping.nodes)
+    levels = list(listed)
+    sizes = np.where(np.arange(len(listed)) < cells, 0, int(np.median(np.bincount(codes))))
+    places: dict[str, list[int]] = {}
+    for place, level in enumerate(listed):
+        places.setdefault(
+            {"True": "1", "False": "0"}.get(level, level) if all(grouping.is_numeric) else level, []
+        ).append(place)
+    for level, size in zip(learnt, np.bincount(codes), strict=True):
+        place = places[level if level in places else level.replace('"', "")].pop(0)
+        levels[place], sizes[place] = level, size
+    return grouping.extended(tuple(levels), sizes, listed[cells:])
+
+
+def _changed(design: Design, training: Training, saved: dict[str, list[float]]) -> list[str]:
+    """Return what no longer has the two sums that the file holds for it."""
+    scope, response = design.scope(training.frame), design.response
+    terms = [term for term in design.terms if not isinstance(term, Constant | Process)]
+    columns = {
+        f"{t.parameter} ~ {t.name}": defaults.dense_columns(t, t.columns(scope)) for t in terms
+    }
+    columns["the response"] = response.transform.forward(
+        training.seen.values, *response.arguments(training.frame)
+    )
+    pattern = np.cos(np.arange(design.rows))
+    sums = {name: (np.abs(x).sum(), np.sum(x.T * pattern)) for name, x in columns.items()}
+    return [
+        name
+        for name, pair in sums.items()
+        if not np.allclose(pair, saved[name], rtol=0, atol=1e-9 * pair[0])
+    ]
+
+
+def blurred(design: Design, training: Training) -> Design:
+    """Return a migrated design with no knot, and no centre of a prior, that is a training value."""
+    scope, terms = design.scope(training.frame), []
+
+    def moved(knots: np.ndarray, degree: int, x: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Return other knots, and the weights of their splines that best give the old ones."""
+        distinct = np.unique(x)
+        ends = np.where(np.isin(knots[[0, -1]], distinct), landmarks.ends(distinct), knots[[0, -1]])
+        inner = landmarks.between(distinct, knots[degree + 1 : -degree - 1])
+        new = np.sort(np.concatenate([np.repeat(ends, degree + 1), inner]))
+        points = np.interp(
+            np.linspace(0, 1, 20 * len(knots)),
+            np.linspace(0, 1, len(np.unique(knots))),
+            np.unique(knots),
+        )
+        old, fresh = (
+            BSpline.design_matrix(points, k, degree, extrapolate=True).toarray()
+            for k in (knots, new)
+        )
+        return new, np.linalg.lstsq(fresh, old)[0]
+
+    def blurred_bs(call: Call) -> stateful.Splines:
+        knots, change = moved(call.state.knots, call.state.degree, scope.value(call.args[0]))
+        return stateful.Splines(knots, call.state.degree, change @ call.state.weights)
+
+    values = np.unique(training.seen.modelled)
+    for term in design.terms:
+        if isinstance(term, Smooth):
+            knots, change = moved(
+                term.splines[0].knots, DEGREE, smooths.argument(term.plan, term.nodes[0], scope)
+            )
+            term = replace(term, splines=(Spline(knots),), combinations=change @ term.combinations)
+        elif (
+            term.parameter == "mu"
+            and "mu" in getattr(term.default, "args", ())
+            and np.any(term.default.args["mu"])
+        ):
+            prior = type(term.default)(term.default.name, **term.default.args)
+            linked = np.unique(defaults.linked_response(design, training.seen))
+            prior.update(
+                mu=landmarks.between(
+                    linked if np.isfinite(linked).all() else values, prior.args["mu"]
+                )
+            )
+            term = replace(term, default=prior)
+        terms.append(_with_splines(term, blurred_bs))
+    return replace(design, terms=tuple(terms), holds_values=False)

@@ -1,0 +1,137 @@
+"""Check that z-scores are standard normal, overall and along a covariate."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+
+from bambi_sas import _messages
+
+CENTILES = (0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97)
+_MOST_COPIES = 5_000_000
+_RANGE = np.array([0.025, 0.975])
+
+
+def bands_of(column: pd.Series, count: int, is_factor: bool) -> pd.Categorical:
+    """Label each row with its level, or with one of ``count`` bands of about equal size."""
+    _messages.require_whole("bands", count, 1)
+    if column.isna().any():
+        raise ValueError(f"Column {column.name!r} has missing values. Band by another column.")
+    if is_factor or not pd.api.types.is_numeric_dtype(column) or column.nunique() <= count:
+        codes, levels = pd.factorize(column, sort=True)
+        names = [f"{column.name} = {level}" for level in levels]
+    else:
+        codes = pd.factorize(pd.qcut(column, count, labels=False, duplicates="drop"), sort=True)[0]
+        ranges = column.groupby(codes).agg(["min", "max"]).to_numpy()
+        digits = 3 + max(0, int(np.log10(np.abs(ranges).max() / np.diff(ranges).max()) + 0.5))
+        names = [f"{column.name} {low:.{digits}g} to {high:.{digits}g}" for low, high in ranges]
+    return pd.Categorical(np.array(names)[codes], categories=list(dict.fromkeys(names)))
+
+
+def residuals(limits: np.ndarray) -> np.ndarray:
+    """Give each row a random z-score between those of its ``limits``, so that all can be normal."""
+    low, high = limits.T
+    # Not a seed that someone would simulate their data from.
+    share = np.random.default_rng([0x5A5, 0xCA11B]).uniform(size=len(low))
+    with np.errstate(all="ignore"):
+        below, above = (
+            np.logaddexp(
+                special.log_ndtr(side * low) + np.log(share),
+                special.log_ndtr(side * high) + np.log1p(-share),
+            )
+            for side in (1, -1)
+        )
+    return np.where(
+        low == high,
+        low,
+        np.where(below < above, special.ndtri_exp(below), -special.ndtri_exp(above)),
+    )
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Residuals with weights, and the row that each is of."""
+
+    z: np.ndarray
+    weights: np.ndarray
+    rows: np.ndarray
+
+    @classmethod
+    def of(cls, limits: np.ndarray, weights: np.ndarray) -> "Sample":
+        """Make it. A whole weight stands for so many rows, each with its own residual."""
+        is_table = not np.any(weights % 1) and weights.sum() <= _MOST_COPIES
+        rows = np.repeat(np.arange(len(weights)), weights.astype(int) if is_table else weights > 0)
+        return cls(residuals(limits[rows]), np.ones(len(rows)) if is_table else weights[rows], rows)
+
+    def __getitem__(self, chosen: np.ndarray) -> "Sample":
+        return Sample(self.z[chosen], self.weights[chosen], self.rows[chosen])
+
+    def by_band(self, bands: pd.Categorical) -> dict[str, "Sample"]:
+        """Split it by a label of each row."""
+        parts = {
+            name: self[bands.codes[self.rows] == code] for code, name in enumerate(bands.categories)
+        }
+        return {name: part for name, part in parts.items() if len(part.z)}
+
+    @property
+    def size(self) -> int:
+        """The number of unweighted rows that would tell as much."""
+        return max(round(self.weights.sum() ** 2 / np.sum(self.weights**2)), 1)
+
+    def share_below(self, z: float) -> float:
+        """Return the share of residuals of at most ``z``."""
+        return float(np.average(self.z <= z, weights=self.weights))
+
+    def moments(self) -> np.ndarray:
+        """Return the mean, SD, skew and excess kurtosis."""
+        # A zero under sqrt() has a z-score of minus infinity.
+        finite = self[np.isfinite(self.z)]
+        return _moments(finite.z, finite.weights, finite.size)
+
+
+def table(sample: Sample, bands: pd.Categorical | None, probs: np.ndarray) -> pd.DataFrame:
+    """Return a row for each band and statistic."""
+    subsets = {"all": sample} | ({} if bands is None else sample.by_band(bands))
+    found = pd.DataFrame(
+        [(band, part.size, *row) for band, part in subsets.items() for row in _checks(part, probs)],
+        columns=["band", "n", "statistic", "observed", "expected", "lower", "upper"],
+    )
+    return found.assign(within=found["observed"].between(found["lower"], found["upper"]))
+
+
+def _checks(sample: Sample, probs: np.ndarray) -> list[tuple[str, float, float, float, float]]:
+    rows, n = [], sample.size
+    for prob in probs:
+        low, high = stats.binom.ppf(_RANGE, n, prob) / n
+        rows.append(
+            (f"below {100 * prob:g}%", sample.share_below(special.ndtri(prob)), prob, low, high)
+        )
+    if n >= 4:
+        names, expected = ("mean", "sd", "skew", "excess kurtosis"), (0.0, 1.0, 0.0, 0.0)
+        rows += zip(names, sample.moments(), expected, *_moment_ranges(n), strict=True)
+    return rows
+
+
+def _moments(z: np.ndarray, weights: np.ndarray | None, n: int) -> np.ndarray:
+    mean = np.average(z, axis=0, weights=weights)
+    with np.errstate(all="ignore"):
+        second, third, fourth = (
+            np.average((z - mean) ** power, axis=0, weights=weights) for power in (2, 3, 4)
+        )
+        return np.array(
+            [mean, np.sqrt(second * n / (n - 1)), third / second**1.5, fourth / second**2 - 3]
+        )
+
+
+@functools.cache
+def _moment_ranges(n: int) -> np.ndarray:
+    """Return the lower and upper limits for a normal sample of ``n``."""
+    limits = special.ndtri(_RANGE)[:, None] * np.sqrt(np.array([1, 0.5, 6, 24]) / n)
+    limits[:, 1] = np.sqrt(stats.chi2.ppf(_RANGE, n - 1) / (n - 1))
+    if n < 1000:
+        # Sample skew and kurtosis are far from normal here.
+        simulated = _moments(np.random.default_rng(0).standard_normal((n, 2000)), None, n)
+        limits[:, 2:] = np.quantile(simulated[2:], _RANGE, axis=1)
+    return limits

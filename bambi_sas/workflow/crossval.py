@@ -1,0 +1,181 @@
+"""Leave-one-out and k-fold cross-validation, in bounded memory."""
+
+import dataclasses
+import hashlib
+import math
+from collections.abc import Callable
+from typing import Any
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_stats.base import array_stats
+
+from bambi_sas import _messages
+from bambi_sas._progress import progress
+from bambi_sas.bridge import learning, model
+from bambi_sas.design.training import Training
+from bambi_sas.native import pareto, special
+from bambi_sas.posterior import predictors, quantities, tables
+from bambi_sas.posterior.block import Block
+from bambi_sas.posterior.posterior import Posterior
+
+
+def log_score(
+    posterior: Posterior, frame: pd.DataFrame, new_groups: str, weighted: bool
+) -> np.ndarray:
+    """Return the log of each row's likelihood, averaged over the draws."""
+    design = posterior.design
+    compute = quantities.log_score(design, design.response.observe(frame), weighted)
+    return predictors.by_row(
+        posterior, frame, compute, "population" if new_groups == "sample" else new_groups
+    )
+
+
+def loo(posterior: Posterior, training: Training) -> az.ELPDData:
+    """Return what ``az.loo`` would, without holding every draw of every row."""
+    if posterior.size < 100:
+        raise ValueError(f"LOO needs at least 100 draws, not {posterior.size}. Sample for longer.")
+    log_likelihood, efficiency = quantities.log_likelihood(posterior.design, training.seen), 1.0
+    if posterior.shape[0] > 1:
+        sizes = [
+            array_stats.ess(x.reshape(-1, *posterior.shape), method="mean")
+            for x in posterior.draws.values()
+        ]
+        efficiency = np.concatenate(sizes).mean() / posterior.size
+
+    def pointwise(block: Block) -> np.ndarray:
+        log_p = log_likelihood(block)
+        least, within = log_p.min(axis=1), special.log_mean_exp(log_p)
+        elpd, k = pareto.smooth(log_p, efficiency)
+        # A row with no weight, or certain to be censored, has no tail to smooth.
+        is_flat, is_impossible = within - least < 1e-12, ~(least > -math.inf)
+        elpd = np.select([is_impossible, is_flat], [-math.inf, within], elpd)
+        return np.column_stack(
+            [elpd, within - elpd, np.select([is_impossible, is_flat], [math.inf, 0.0], k)]
+        )
+
+    elpd, p, k = predictors.by_row(posterior, training.frame, pointwise).T
+    good_k = min(1 - 1 / math.log10(posterior.size), 0.7)
+    if bad := np.sum(k > good_k):
+        _messages.warn(
+            f"LOO is unreliable for {_messages.rows(bad)}, with Pareto k above {good_k:.2f}. "
+            "Use fit.kfold() instead."
+        )
+    by_row = _labeller(posterior, training)
+    return az.ELPDDataLOO(
+        elpd=float(elpd.sum()),
+        se=float(np.sqrt(len(elpd) * elpd.var(ddof=1))),
+        p=float(p.sum()),
+        n_samples=posterior.size,
+        n_data_points=len(elpd),
+        scale="log",
+        warning=bool(bad),
+        good_k=good_k,
+        elpd_i=by_row(elpd),
+        pareto_k=by_row(k),
+        p_loo_i=by_row(p),
+    )
+
+
+def _labeller(posterior: Posterior, training: Training) -> Callable[[np.ndarray], xr.DataArray]:
+    """Return what labels pointwise values, and marks them with what they score, for ``compare``."""
+    seen, response = training.seen, posterior.design.response
+
+    def digest(*arrays: np.ndarray) -> str:
+        return hashlib.sha256((np.array(arrays, dtype=np.float32) + np.float32(0)).data).hexdigest()
+
+    attributes = {
+        "response": response.column,
+        "digest": hashlib.sha256(
+            np.array([seen.values + 0.0, seen.status, seen.weights]).data
+        ).hexdigest(),
+        "limits": digest(seen.low, seen.high, seen.is_exact),
+        "recording": response.recording.describe() + ", with a hurdle" * response.has_hurdle,
+    } | ({"weights": seen.weights} if response.weights else {})
+    return lambda values: xr.DataArray(
+        values, {"__obs__": tables.row_labels(training.frame)}, attrs=attributes
+    )
+
+
+class _Refits(az.SamplingWrapper):
+    """Hands ArviZ each fold's scores as a single draw, which is all that it needs of them."""
+
+    def __init__(self, score: Callable[[np.ndarray], np.ndarray]) -> None:
+        super().__init__(model=None)
+        self.score = score
+
+    def sel_observations(self, idx: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return idx, idx
+
+    def sample(self, modified_observed_data: np.ndarray) -> np.ndarray:
+        return self.score(modified_observed_data)
+
+    def get_inference_data(self, fitted_model: np.ndarray) -> np.ndarray:
+        return fitted_model
+
+    def log_likelihood__i(self, excluded_obs: np.ndarray, idata__i: np.ndarray) -> xr.DataArray:
+        return _one_draw(idata__i)
+
+
+def _one_draw(values: np.ndarray) -> xr.DataArray:
+    return xr.DataArray(values[None, None], {"chain": [0], "draw": [0], "row": range(len(values))})
+
+
+def kfold(
+    posterior: Posterior, training: Training, k: int, group_by: Any, options: dict[str, Any]
+) -> az.ELPDData:
+    """Refit without each fold, priors and bases included, and score the rows left out."""
+    frame = training.frame
+    _messages.require_whole("k", k, 2)
+    groups = None if group_by is None else _group_codes(training, group_by)
+    k = min(k, len(frame) if groups is None else groups.max() + 1)
+    rng = np.random.default_rng(options.pop("random_seed", None))
+    show = options.pop("progressbar", True)
+    options = {
+        "chains": posterior.shape[0],
+        "draws": posterior.shape[1],
+        **options,
+        "progressbar": False,
+    }
+    complaints: list[str] = []
+
+    def score(held_out: np.ndarray) -> np.ndarray:
+        try:
+            design, kept = learning.relearn(
+                posterior.design, frame.iloc[np.delete(np.arange(len(frame)), held_out)]
+            )
+            rows = design.read(frame.iloc[held_out], frame.columns)
+        except ValueError as error:
+            raise ValueError(
+                f"A fold can't be left out. {error} For cross-validation, merge rare levels or "
+                "make the factor a group effect."
+            ) from error
+        refit, _, complaint = model.sample(model.model_of(design, kept), random_seed=rng, **options)
+        complaints.extend(filter(None, [complaint]))
+        advance(1)
+        return log_score(refit.posterior, rows, "population", weighted=True)
+
+    in_sample = _one_draw(log_score(posterior, frame, "error", weighted=True))
+    data = xr.DataTree.from_dict({"log_likelihood": in_sample.to_dataset(name="y")})
+    with progress("Refitting", k, show) as advance:
+        result = az.loo_kfold(data, _Refits(score), pointwise=True, k=k, group_by=groups, seed=rng)
+    if complaints:
+        _messages.warn(f"{len(complaints)} of {k} refits had trouble. {complaints[0]}")
+    labelled = {
+        name: _labeller(posterior, training)(result[name].to_numpy())
+        for name in ("elpd_i", "p_kfold_i")
+    }
+    return dataclasses.replace(result, n_samples=posterior.size, **labelled)
+
+
+def _group_codes(training: Training, group_by: Any) -> np.ndarray:
+    values = training.column(group_by) if isinstance(group_by, str) else group_by
+    codes = pd.factorize(pd.Series(values), sort=True)[0]
+    if len(codes) != len(training.frame) or codes.min() < 0 or codes.max() < 1:
+        raise ValueError(
+            f"group_by must give each of the {_messages.rows(len(training.frame))} a group, and "
+            "have at least two groups. Pass a column's name, or its values."
+        )
+    return codes

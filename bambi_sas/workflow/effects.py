@@ -1,0 +1,193 @@
+"""Averages over a population, and how they change when one variable is set otherwise."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bambi_sas import _messages
+from bambi_sas._progress import progress
+from bambi_sas.design.design import Design
+from bambi_sas.formula.expressions import Name
+from bambi_sas.native import order
+from bambi_sas.posterior import averages, population, predictors, quantities, tables
+from bambi_sas.posterior.averages import Population
+from bambi_sas.posterior.posterior import Posterior
+from bambi_sas.workflow import evaluation
+
+_MOST_CELLS = 2_000
+
+
+@dataclass(frozen=True)
+class Request:
+    """The rows that make up a population, the columns that split them, and what is wanted."""
+
+    posterior: Posterior
+    frame: pd.DataFrame
+    cells: pd.DataFrame
+    of: Any
+    new_groups: str
+    summary: bool
+    ci_prob: float
+
+    def draws(
+        self, frames: list[pd.DataFrame], is_smooth: bool = False
+    ) -> tuple[Posterior, pd.DataFrame, np.ndarray]:
+        """Return the draws used, the cells, and values by cell, frame, quantity and draw."""
+        posterior, wanted = self.posterior, averages.checked(self.of)
+        quantities.interval(self.ci_prob)
+        labels, members = evaluation.split(self.cells)
+        if len(members) * len(frames) > _MOST_CELLS:
+            raise ValueError(
+                f"That is {len(members) * len(frames):,} populations; the limit is "
+                f"{_MOST_CELLS:,}. Split by fewer values, such as bands from pandas.cut."
+            )
+        if (
+            self.summary
+            and self.new_groups == "population"
+            and predictors.has_mixtures(posterior, frames[0])
+        ):
+            posterior = posterior.thinned(population.DRAWS)
+        weights, found = posterior.design.response.weights_of(self.frame), []
+        with progress("Averaging", len(members) * len(frames), delay=1.0) as advance:
+            for rows in members:
+                for frame in frames:
+                    found.append(
+                        Population.of(
+                            posterior, frame.iloc[rows], weights[rows], self.new_groups
+                        ).draws(wanted, is_smooth)
+                    )
+                    advance(1)
+        return posterior, labels, np.reshape(found, (len(members), len(frames), len(wanted), -1))
+
+    def result(
+        self,
+        posterior: Posterior,
+        cells: pd.DataFrame,
+        values: np.ndarray,
+        contrasts: list[str] | None,
+    ) -> Any:
+        """Return the table, or the draws, of values by cell, contrast, quantity and draw."""
+        wanted = averages.checked(self.of)
+        names = np.array(
+            [each if isinstance(each, float) else str(each) for each in wanted], dtype=object
+        )
+        # A difference of two moments that don't exist is no number either.
+        values = np.where(np.isnan(values), np.inf, values)
+        limits = order.quantiles(values, np.r_[0.5, quantities.interval(self.ci_prob)])
+        if np.isinf(limits if self.summary else values).any():
+            _messages.warn(
+                f"A mean or SD of {posterior.design.response.column!r} is infinite in some draws: "
+                "the fitted tails are too heavy to have one, or a ratio is to zero. Use "
+                "of='median', or centiles."
+            )
+        inner = ({} if contrasts is None else {"contrast": contrasts}) | {"of": names}
+        cells = cells.rename(columns={name: f"{name}_input" for name in (*inner, *tables.SUMMARY)})
+        if not self.summary:
+            array = posterior.labelled(
+                values if contrasts else values[:, 0], range(len(values)), **inner
+            )
+            array = array.rename(__obs__="cell").assign_coords(
+                {name: ("cell", np.asarray(cells[name])) for name in cells}
+            )
+            if len(cells.columns) == 1:
+                return array.swap_dims(cell=cells.columns[0]).drop_vars("cell")
+            return array.isel(cell=0, drop=True) if cells.columns.empty else array
+        grid = pd.MultiIndex.from_product(
+            [range(len(values)), *(range(len(x)) for x in inner.values())]
+        ).to_frame(index=False)
+        table = cells.iloc[grid[0]].reset_index(drop=True)
+        table = table.assign(
+            **{
+                name: np.array(x, dtype=object)[grid[1 + i]]
+                for i, (name, x) in enumerate(inner.items())
+            }
+        )
+        return table.assign(**dict(zip(tables.SUMMARY, limits.reshape(-1, 3).T, strict=True)))
+
+
+def averaged(request: Request) -> Any:
+    """Return `Fit.averages`."""
+    return request.result(*request.draws([request.frame]), None)
+
+
+def settings_of(design: Design, variable: Any) -> tuple[str, list[Any] | None]:
+    """Return a variable's name, and the values to compare; None for its slope."""
+    name, values = (
+        next(iter(variable.items()))
+        if isinstance(variable, Mapping) and len(variable) == 1
+        else (variable, None)
+    )
+    if not isinstance(name, str):
+        raise ValueError(
+            f"variable must be one name, or a dict such as {{'age': [30, 50]}}, not {variable!r}."
+        )
+    if name not in design.columns:
+        raise _messages.unknown("variable", name, design.columns)
+    column = design.columns[name]
+    if values is None and column.is_continuous:
+        return name, None
+    if values is None:
+        coded = (
+            atom
+            for term in design.terms
+            for atom in getattr(term, "atoms", ())
+            if getattr(atom, "levels", None) and atom.node == Name(name)
+        )
+        # The reference is the level that the coefficients leave out.
+        omitted = [
+            level
+            for atom in coded
+            for level, row in zip(atom.levels, atom.contrasts.values, strict=True)
+            if not row.any()
+        ]
+        values = sorted(
+            column.levels or column.marks.tolist(), key=lambda level: level not in omitted[:1]
+        )
+    if np.ndim(values) != 1 or len(values) < 2:
+        raise ValueError(
+            f"Give at least two values of {name!r} to compare, as in "
+            f"{{{name!r}: [reference, other]}}."
+        )
+    return name, list(values)
+
+
+def changed(request: Request, variable: Any, ratio: bool) -> Any:
+    """Return `Fit.effects`."""
+    design, frame = request.posterior.design, request.frame
+    name, values = settings_of(design, variable)
+    if values is None:
+        step = 1e-4 * np.ptp(design.columns[name].marks[[5, -6]])
+        # Half a row's distance from zero at most, so that a logarithm or a root stays defined.
+        x = frame[name].to_numpy(float)
+        step = min(step, np.abs(x[x != 0]).min(initial=np.inf) / 2) if x.min() >= 0 else step
+        frames = [
+            frame.assign(**{name: x + shift})
+            for shift in ((0, 2 * step) if x.min() == 0 else (-step, step))
+        ]
+        contrasts = ["slope"]
+    else:
+        frames = [frame.assign(**{name: value}) for value in values]
+        checked = predictors.read(
+            request.posterior,
+            pd.concat([each[:1] for each in frames]),
+            request.new_groups,
+            "response",
+        )
+        frames = [
+            each.assign(**{name: value}) for each, value in zip(frames, checked[name], strict=True)
+        ]
+        texts = [f"{value:g}" if isinstance(value, float) else str(value) for value in values]
+        contrasts = [f"{text} {'/' if ratio else '-'} {texts[0]}" for text in texts[1:]]
+    for each in frames:
+        design.response.check_covariates(each)
+    posterior, cells, found = request.draws(frames, is_smooth=values is None)
+    with np.errstate(all="ignore"):
+        change = found[:, 1:] / found[:, :1] if ratio else found[:, 1:] - found[:, :1]
+        if values is None:
+            change = change ** (0.5 / step) if ratio else change / (2 * step)
+    return request.result(
+        posterior, cells, np.where(np.isinf(found[:, 1:] + found[:, :1]), np.inf, change), contrasts
+    )

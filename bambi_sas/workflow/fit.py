@@ -1,0 +1,708 @@
+"""`Fit`, and `brm`, which makes one."""
+
+import copy
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import arviz as az
+import bambi as bmb
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import special
+
+from bambi_sas import _messages
+from bambi_sas.bridge import idata as arviz_groups
+from bambi_sas.bridge import model as models
+from bambi_sas.bridge.fitting import Sampled
+from bambi_sas.bridge.model import KEYWORDS, Model, require_rows
+from bambi_sas.design.training import kept_rows
+from bambi_sas.engine.diagnostics import Diagnostics
+from bambi_sas.formula import frames
+from bambi_sas.posterior import adaptation, gains, predictors, quantities, tables
+from bambi_sas.posterior.predictors import NEW_GROUPS
+from bambi_sas.posterior.quantities import Quantity
+from bambi_sas.storage import files, fits
+from bambi_sas.storage.fits import Contents
+from bambi_sas.workflow import calibration, coefficients, crossval, display, effects, evaluation
+
+type Names = str | Sequence[str] | None
+
+
+class Fit:
+    """A model with its posterior draws. Nothing that is done later to the model changes it.
+
+    Everything about the response is on the scale of the user's own column; only coefficients and
+    `params` are on the model's scale.
+
+    Most methods return a *table*: a DataFrame with the input's index and covariates, an
+    ``estimate``, and the posterior interval as ``lower`` and ``upper``. For `centiles`, `zscores`
+    and `cdf` the estimate is posterior predictive; otherwise it is the posterior median. They share
+    these arguments:
+
+    - ``data``: any rows. By default, the training rows.
+    - ``summary``: if False, return the draws, as xarray, instead of a table.
+    - ``ci_prob``: the probability of the equal-tailed interval.
+    - ``new_groups``: what to do with a group that the fit has not seen, or whose column is absent.
+      "error" refuses it, "population" integrates its effects out, "typical" sets them to zero, and
+      "sample" draws them.
+
+    Parameters
+    ----------
+    model : Model
+    idata : xarray.DataTree
+        What ``model.fit()`` returned.
+    """
+
+    def __init__(self, model: Model, idata: xr.DataTree) -> None:
+        design, training = models.parts_of(model)
+        self._hold(Contents(Sampled.of_idata(design, idata), training, {}), is_loaded=False)
+        self.idata = idata
+
+    def _hold(self, contents: Contents, is_loaded: bool) -> None:
+        self._sampled, self._training, self._others = contents
+        self._posterior, self._is_loaded = self._sampled.posterior, is_loaded
+        self._design = self._posterior.design
+
+    def __reduce__(self) -> Any:
+        return fit_of, (contents_of(self), self._is_loaded)
+
+    def __repr__(self) -> str:
+        return display.as_text(self._sampled, self._training is not None, self._is_loaded)
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self._sampled, self._training is not None, self._is_loaded)
+
+    @functools.cached_property
+    def model(self) -> Model:
+        """A copy of the model as it was fitted."""
+        return models.model_of(self._design, self._training)
+
+    @functools.cached_property
+    def idata(self) -> xr.DataTree:
+        """The draws, as ArviZ's groups."""
+        return arviz_groups.assembled(self._sampled, self._training, self._others)
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        """The number of ``divergences``, the worst ``r_hat`` and the least ``ess_bulk``."""
+        return self._sampled.diagnostics
+
+    def _rows(self, data: Any, new_groups: str, need: str) -> pd.DataFrame:
+        if new_groups not in NEW_GROUPS:
+            raise _messages.unknown("new_groups", new_groups, NEW_GROUPS)
+        if data is None:
+            return require_rows(self._training, "A call with no data").frame
+        return predictors.read(self._posterior, data, new_groups, need)
+
+    def _columns(self, names: Names, data: Any, frame: pd.DataFrame) -> pd.DataFrame:
+        """Return any columns, used by the model or not, for the rows of ``frame``."""
+        names = [] if names is None else [names] if isinstance(names, str) else list(names)
+        source = (
+            require_rows(self._training, "by=").source
+            if data is None
+            else kept_rows(self._design, frames.as_pandas(data), frame.columns)
+        )
+        frames.require_columns(source, [name for name in names if name not in frame])
+        columns = {name: (frame if name in frame else source)[name] for name in names}
+        # The user's own categories keep their order.
+        columns |= {n: source[n] for n in names if n in source and source[n].dtype == "category"}
+        return pd.DataFrame({name: x.array for name, x in columns.items()}, range(len(frame)))
+
+    def _result(
+        self,
+        frame: pd.DataFrame,
+        quantity: Quantity,
+        options: tuple[bool, float, str],
+        **inner: Any,
+    ) -> Any:
+        summary, ci_prob, new_groups = options
+        if not summary:
+            return tables.draws_of(self._posterior, frame, quantity.draws, new_groups, **inner)
+        found = tables.summary_of(
+            self._posterior, frame, quantity, new_groups, ci_prob, by_covariates=True
+        )
+        return tables.table(self._design, frame, found, **inner)
+
+    def summary(self, ci_prob: float = 0.95) -> pd.DataFrame:
+        """Summarise the coefficients, on the model's scale.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Unrounded ``mean, sd, lower, upper, ess_bulk, ess_tail, r_hat``, by ArviZ's labels.
+        """
+        return coefficients.summarise(self._posterior, self._posterior.draws, ci_prob)
+
+    def group_effects(self, ci_prob: float = 0.95) -> pd.DataFrame:
+        """Give each group's effects, on the scale of their parameter's link.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``group``, ``level``, ``param``, ``term``, ``estimate``, ``lower`` and ``upper``.
+        """
+        return coefficients.group_effects(self._posterior, ci_prob)
+
+    def params(
+        self,
+        data: Any = None,
+        *,
+        summary: bool = True,
+        ci_prob: float = 0.95,
+        new_groups: str = "error",
+    ) -> Any:
+        """Give the family's parameters, on the model's scale.
+
+        Returns
+        -------
+        pandas.DataFrame or xarray.Dataset
+            A table with a row for each input row and ``param``.
+        """
+        frame = self._rows(data, new_groups, "parameters")
+        quantity = quantities.parameters(self._design)
+        found = self._result(
+            frame, quantity, (summary, ci_prob, new_groups), param=list(self._design.roles)
+        )
+        return found if summary else found.to_dataset("param")
+
+    def centiles(
+        self,
+        data: Any = None,
+        probs: float | Sequence[float] = calibration.CENTILES,
+        *,
+        z: float | Sequence[float] | None = None,
+        summary: bool = True,
+        ci_prob: float = 0.95,
+        new_groups: str = "error",
+    ) -> Any:
+        """Give the responses below which the shares ``probs`` lie, or whose z-scores are ``z``.
+
+        Returns
+        -------
+        pandas.DataFrame or xarray.DataArray
+            A table with a row for each input row and ``prob``, or ``z``.
+        """
+        name, labels, scores = quantities.shares_and_scores(probs, z)
+        frame = self._rows(data, new_groups, "response")
+        return self._result(
+            frame, quantities.centiles(scores), (summary, ci_prob, new_groups), **{name: labels}
+        )
+
+    def chart(
+        self,
+        grid: Any,
+        probs: float | Sequence[float] = calibration.CENTILES,
+        *,
+        z: float | Sequence[float] | None = None,
+        new_groups: str = "error",
+    ) -> pd.DataFrame:
+        """Give a reference table, ready for ``to_csv``.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The grid's columns, each parameter's posterior median, and a column for each centile,
+            such as ``P3``, or for each of ``z``, such as ``-2 SD``.
+        """
+        name, labels, scores = quantities.shares_and_scores(probs, z)
+        frame = self._rows(grid, new_groups, "response")
+        found: dict[str, np.ndarray] = {}
+        lines = [f"P{100 * x:g}" if name == "prob" else tables.sd_line(x) for x in labels]
+        for names, quantity in (
+            (self._design.roles, quantities.parameters(self._design)),
+            (lines, quantities.centiles(scores)),
+        ):
+            values = tables.summary_of(
+                self._posterior, frame, quantity, new_groups, 0.5, by_covariates=True
+            )
+            found |= dict(zip(names, values[..., 0].T, strict=True))
+        given = kept_rows(self._design, frames.as_pandas(grid), frame.columns)
+        return given.rename(columns={name: f"{name}_input" for name in found}).assign(**found)
+
+    def mean(
+        self,
+        data: Any = None,
+        *,
+        summary: bool = True,
+        ci_prob: float = 0.95,
+        new_groups: str = "error",
+    ) -> Any:
+        """Give the expected response. It is ``inf``, with a warning, if the tails are too heavy.
+
+        Returns
+        -------
+        pandas.DataFrame or xarray.DataArray
+        """
+        frame = self._rows(data, new_groups, "response")
+        found = self._result(frame, quantities.MEAN, (summary, ci_prob, new_groups))
+        if np.isinf(found["upper"] if summary else found).any():
+            _messages.warn(
+                f"The mean of {self._design.response.column!r} is infinite in some draws: the "
+                "fitted tails are too heavy to have one, as under log() with t errors or delta "
+                "below 0.5. Use the median, centiles(probs=0.5)."
+            )
+        return found
+
+    def zscores(
+        self,
+        data: Any = None,
+        *,
+        summary: bool = True,
+        ci_prob: float = 0.95,
+        new_groups: str = "error",
+    ) -> Any:
+        """Give each observed response's normal score.
+
+        A rounded or bounded row gets that of its mid-probability. A censored one gets that of its
+        limit, and the column ``bound`` says so.
+
+        Returns
+        -------
+        pandas.DataFrame or xarray.DataArray
+        """
+        frame = self._rows(data, new_groups, "observed")
+        seen = self._design.response.observe(frame)
+        if not summary:
+            return tables.draws_of(
+                self._posterior, frame, quantities.zscores(seen).draws, new_groups
+            )
+        found = tables.summary_of(
+            self._posterior,
+            frame,
+            quantities.zscores(seen),
+            new_groups,
+            ci_prob,
+            by_covariates=False,
+        )
+        return tables.table(
+            self._design, frame, found, **tables.bound_column(self._design, seen.status)
+        )
+
+    def zgain(
+        self,
+        data: Any = None,
+        *,
+        group: str,
+        time: str,
+        ci_prob: float = 0.95,
+        new_groups: str = "error",
+    ) -> pd.DataFrame:
+        """Give each row's z-score, given the same individual's earlier rows in ``data``.
+
+        Every individual is taken as new, so a first visit gets the population's z-score.
+
+        Parameters
+        ----------
+        data : DataFrame, optional
+        group : str
+            The column that names individuals. The model must have group effects for it.
+        time : str
+            The column that orders their visits: numbers or dates.
+        ci_prob : float, default 0.95
+        new_groups : str, default "error"
+            For any other factor, such as a site.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A table.
+        """
+        own = gains.factors_of(self._design, group)
+        if new_groups not in NEW_GROUPS:
+            raise _messages.unknown("new_groups", new_groups, NEW_GROUPS)
+        frame = (
+            self._rows(None, new_groups, "")
+            if data is None
+            else predictors.read(self._posterior, data, new_groups, "observed", own)
+        )
+        frames.require_columns(frame, [group])
+        found = gains.zgain(
+            self._posterior,
+            frame,
+            group,
+            self._columns(time, data, frame)[time],
+            new_groups,
+            quantities.interval(ci_prob),
+        )
+        return tables.table(
+            self._design,
+            frame,
+            found,
+            **tables.bound_column(self._design, self._design.response.observe(frame).status),
+        )
+
+    def cdf(
+        self,
+        data: Any = None,
+        *,
+        summary: bool = True,
+        ci_prob: float = 0.95,
+        new_groups: str = "error",
+    ) -> Any:
+        """Give the share of the population below each observed response.
+
+        Returns
+        -------
+        pandas.DataFrame or xarray.DataArray
+        """
+        z = self.zscores(data, summary=summary, ci_prob=ci_prob, new_groups=new_groups)
+        if not summary:
+            return z.copy(data=special.ndtr(z.data, out=z.data))
+        return z.assign(**{name: special.ndtr(z[name].to_numpy()) for name in z.columns[-3:]})
+
+    def predict(
+        self, data: Any = None, random_seed: Any = None, *, new_groups: str = "error"
+    ) -> xr.DataArray:
+        """Draw a new response for each row under each posterior draw.
+
+        Returns
+        -------
+        xarray.DataArray
+            With dimensions ``(chain, draw, __obs__)``.
+        """
+        frame = self._rows(data, new_groups, "response")
+        drawn = tables.draws_of(
+            self._posterior, frame, quantities.responses(random_seed), new_groups
+        )
+        return drawn.rename(self._design.response.column)
+
+    def harmonise(self, data: Any = None, *, new_groups: str = "error") -> pd.Series:
+        """Give the response that would have each row's z-score in the typical group.
+
+        Returns
+        -------
+        pandas.Series
+        """
+        if not self._design.groups:
+            raise ValueError(
+                "harmonise() needs a group effect, such as (1|site), and this fit has none."
+            )
+        frame = self._rows(data, new_groups, "observed")
+        quantity = quantities.zscores(self._design.response.observe(frame))
+        z = tables.summary_of(
+            self._posterior, frame, quantity, new_groups, 0.5, by_covariates=False
+        )[:, 0]
+        found = predictors.by_row(
+            self._posterior, frame, quantities.response_at(z), "typical", self._design.groupings
+        )
+        return pd.Series(found, frame.index, name=self._design.response.column)
+
+    def _request(self, data: Any, of: Any, by: Names, *options: Any) -> effects.Request:
+        frame = self._rows(data, options[0], "weighted")
+        return effects.Request(self._posterior, frame, self._columns(by, data, frame), of, *options)
+
+    def averages(
+        self,
+        data: Any = None,
+        of: Any = "mean",
+        by: Names = None,
+        *,
+        summary: bool = True,
+        ci_prob: float = 0.95,
+        new_groups: str = "error",
+    ) -> Any:
+        """Describe the population that the rows of ``data`` make up.
+
+        Parameters
+        ----------
+        data : DataFrame, optional
+            One row gives the conditional quantity. Any weights apply.
+        of : str, float, `above` or a list of them, default "mean"
+            "mean", "sd", "median", a centile's probability such as 0.9, or ``above(15)``.
+        by : str or list of str, optional
+            Columns that split the rows into several populations.
+        summary, ci_prob, new_groups
+            As for the tables.
+
+        Returns
+        -------
+        pandas.DataFrame or xarray.DataArray
+            The columns of ``by``, then ``of``, ``estimate``, ``lower`` and ``upper``.
+        """
+        return effects.averaged(self._request(data, of, by, new_groups, summary, ci_prob))
+
+    def effects(
+        self,
+        variable: str | Mapping[str, Sequence[Any]],
+        data: Any = None,
+        of: Any = "mean",
+        by: Names = None,
+        ratio: bool = False,
+        *,
+        summary: bool = True,
+        ci_prob: float = 0.95,
+        new_groups: str = "error",
+    ) -> Any:
+        """Give the change in `averages` when a variable is set otherwise in every row.
+
+        Parameters
+        ----------
+        variable : str or dict
+            For a factor, each level is compared with the reference; for a number, the result is
+            the slope. ``{"age": [30, 50]}`` compares each later value with the first.
+        data, of, by
+            As for `averages`.
+        ratio : bool, default False
+            Give ratios, not differences. A slope is then the ratio for each unit.
+        summary, ci_prob, new_groups
+            As for the tables.
+
+        Returns
+        -------
+        pandas.DataFrame or xarray.DataArray
+            As for `averages`, with a ``contrast`` too.
+        """
+        name, values = effects.settings_of(self._design, variable)
+        if data is not None and values is not None and name not in frames.as_pandas(data).columns:
+            data = frames.as_pandas(data).assign(**{name: values[0]})
+        return effects.changed(
+            self._request(data, of, by, new_groups, summary, ci_prob), variable, ratio
+        )
+
+    def log_score(self, data: Any = None, *, new_groups: str = "error") -> pd.Series:
+        """Give the log of each row's posterior mean density, or probability if it is not exact.
+
+        Returns
+        -------
+        pandas.Series
+            Not multiplied by any weights.
+        """
+        frame = self._rows(data, new_groups, "observed")
+        scores = crossval.log_score(self._posterior, frame, new_groups, weighted=False)
+        return pd.Series(scores, frame.index, name="log_score")
+
+    def evaluate(
+        self, data: Any = None, by: Names = None, *, new_groups: str = "error"
+    ) -> pd.DataFrame:
+        """Measure how well it predicts some rows, which should be held out.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each group of ``by``: ``n``, ``log_score``, ``msll``, ``explained_variance``,
+            ``mace``, ``z_mean``, ``z_sd`` and ``outside_95``.
+        """
+        frame = self._rows(data, new_groups, "observed")
+        return evaluation.evaluate(
+            self._posterior, frame, self._columns(by, data, frame), new_groups
+        )
+
+    @functools.cached_property
+    def _loo(self) -> az.ELPDData:
+        return crossval.loo(self._posterior, require_rows(self._training, "loo()"))
+
+    def loo(self) -> az.ELPDData:
+        """Estimate leave-one-out accuracy by Pareto-smoothed importance sampling.
+
+        Returns
+        -------
+        arviz.ELPDData
+            Pointwise, without the importance weights.
+        """
+        return copy.deepcopy(self._loo)
+
+    def kfold(self, k: int = 10, group_by: Any = None, **options: Any) -> az.ELPDData:
+        """Cross-validate by refitting.
+
+        Parameters
+        ----------
+        k : int, default 10
+            The number of folds, or of groups if there are fewer.
+        group_by : str or array_like, optional
+            Leave out whole groups of this column. Their effects are integrated out.
+        **options
+            For `Model.fit`. ``random_seed`` also sets the folds, and is 0 by default so that
+            fits of the same rows share them.
+
+        Returns
+        -------
+        arviz.ELPDData
+        """
+        training = require_rows(self._training, "kfold()")
+        return crossval.kfold(self._posterior, training, k, group_by, {"random_seed": 0} | options)
+
+    def residuals(
+        self, data: Any = None, by: str | None = None, *, bands: int = 4, new_groups: str = "error"
+    ) -> pd.DataFrame:
+        """Give quantile residuals: z-scores, drawn at random for rows that are not exact.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``residual``; any ``weight``; and with ``by``, each row's ``band`` as in `calibration`.
+        """
+        frame, limits, weights, labels = scored(self, data, by, bands, new_groups)
+        found = ({} if by is None else {"band": labels}) | (
+            {"weight": weights} if self._design.response.weights else {}
+        )
+        return pd.DataFrame(found | {"residual": calibration.residuals(limits)}, frame.index)
+
+    def calibration(
+        self,
+        data: Any = None,
+        by: str | None = None,
+        *,
+        probs: float | Sequence[float] = calibration.CENTILES,
+        bands: int = 4,
+        new_groups: str = "error",
+    ) -> pd.DataFrame:
+        """Check centile coverage and the z-scores' moments.
+
+        Parameters
+        ----------
+        data : DataFrame, optional
+            Held-out rows are the sterner test.
+        by : str, optional
+            Also check each level, or each of ``bands`` bands, of this column.
+        probs : sequence of float
+        bands : int, default 4
+        new_groups : str, default "error"
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each ``band`` and ``statistic``: what was ``observed`` and ``expected``, the
+            95% range (``lower``, ``upper``) under a true model, and whether it is ``within``.
+        """
+        shares = quantities.shares_and_scores(probs, None)[1]
+        _, limits, weights, labels = scored(self, data, by, bands, new_groups)
+        return calibration.table(calibration.Sample.of(limits, weights), labels, shares)
+
+    def adapt(self, data: Any, random_seed: Any = 0, *, progressbar: bool = True) -> "Fit":
+        """Learn new groups, and update known ones, from rows that the fit has not seen.
+
+        The rest of the model stays at its posterior.
+
+        Returns
+        -------
+        Fit
+            A new fit. It does not keep those rows.
+        """
+        groups = [
+            name for grouping in self._design.groupings.values() for name in grouping.variables
+        ]
+        frames.require_columns(
+            frames.as_pandas(data), [name for name in groups if name in self._design.columns]
+        )
+        frame = self._rows(data, "population", "observed")
+        posterior = adaptation.adapt(self._posterior, frame, random_seed, progressbar)
+        sampled = replace(self._sampled, posterior=posterior, health=self.diagnostics)
+        return fit_of(Contents(sampled, self._training, {}), self._is_loaded)
+
+    def save(
+        self, path: files.PathLike, data: bool = False, groups: str | Iterable[str] | None = None
+    ) -> None:
+        """Write the fit to one netCDF file, which holds no one's data unless you ask. See `load`.
+
+        Parameters
+        ----------
+        path : str or path
+        data : bool, default False
+            Keep everything: the training rows, every group's effects and all of ``idata``.
+        groups : list of str, optional
+            The factors whose levels and effects to keep. By default, those whose median group has
+            at least 20 rows.
+        """
+        contents = for_saving(self, data, groups)
+        content = fits.encode(contents)
+        with files.replacing(path) as file:
+            file.write(content)
+        _messages.log.warning(
+            "%s holds %s.", path, display.holdings(contents.sampled.posterior.design, data)
+        )
+
+
+def fit_of(contents: Contents, is_loaded: bool = False) -> Fit:
+    """Make a fit from its parts."""
+    fit = Fit.__new__(Fit)
+    fit._hold(contents, is_loaded)
+    return fit
+
+
+def contents_of(fit: Fit) -> Contents:
+    """Undo `fit_of`, with any groups and variables that the user has added to ``idata``."""
+    if "idata" not in vars(fit):
+        return Contents(fit._sampled, fit._training, fit._others)
+    own, added = fit._posterior, Sampled.of_idata(fit._design, fit.idata).posterior
+    posterior = (
+        replace(own, draws={**added.draws, **own.draws}, extras={**added.extras, **own.extras})
+        if added.shape == own.shape
+        else own
+    )
+    return Contents(
+        replace(fit._sampled, posterior=posterior, health=fit.diagnostics),
+        fit._training,
+        arviz_groups.other_groups(fit.idata),
+    )
+
+
+def for_saving(fit: Fit, data: bool, groups: str | Iterable[str] | None) -> Contents:
+    """Return what `Fit.save` writes."""
+    if not isinstance(data, bool):
+        raise ValueError("data= says whether to keep the training rows: pass True or False.")
+    if not data:
+        return fits.for_sharing(Contents(fit._sampled, fit._training, {}), groups)
+    if groups is not None:
+        raise ValueError("data=True keeps every group. Leave out groups=, or data=.")
+    require_rows(fit._training, "save(data=True)")
+    return contents_of(fit)
+
+
+def scored(
+    fit: Fit, data: Any, by: str | None, bands: int, new_groups: str
+) -> tuple[pd.DataFrame, np.ndarray, np.ndarray, Any]:
+    """Return some rows, the predictive scores of their limits, their weights and their bands."""
+    frame, design, labels = fit._rows(data, new_groups, "observed"), fit._design, None
+    if by is not None:
+        is_factor = by in design.columns and design.columns[by].is_factor
+        labels = calibration.bands_of(fit._columns(by, data, frame)[by], bands, is_factor)
+    seen = design.response.observe(frame)
+    limits = predictors.by_row(
+        fit._posterior,
+        frame,
+        quantities.limit_scores(seen),
+        "population" if new_groups == "sample" else new_groups,
+    )
+    return frame, limits, seen.weights, labels
+
+
+def brm(
+    formula: str | bmb.Formula, data: Any, family: str | bmb.Family = "sinhasinh", **options: Any
+) -> Fit:
+    """Build a model, sample it and return the fit, as ``brms::brm`` does.
+
+    Parameters
+    ----------
+    formula : str or bambi.Formula
+        See `bf`.
+    data : pandas.DataFrame or polars.DataFrame
+    family : str or bambi.Family, default "sinhasinh"
+    **options
+        The keywords of `Model` (``priors``, ``dropna``, ...) and of `Model.fit` (``draws``,
+        ``chains``, ``cores``, ``random_seed``, ``progressbar``, ...).
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> fit = brm(bf("log_ratio(p_age, age) ~ s(age) + sex", "sigma ~ sex"), data)  # doctest: +SKIP
+    """
+    building = {name: options.pop(name) for name in KEYWORDS if name in options}
+    fit, complaint = fitted(Model(formula, data, family, **building), options)
+    if complaint:
+        _messages.warn(complaint)
+    return fit
+
+
+def fitted(model: Model, options: Mapping[str, Any]) -> tuple[Fit, str | None]:
+    """Sample a model; also return the warning that it deserves."""
+    sampled, others, complaint = models.sample(model, **options)
+    fit = fit_of(Contents(sampled, models.parts_of(model)[1], others))
+    if options.get("include_response_params") or options.get("include_mean"):
+        fit.model.predict(fit.idata)
+    return fit, complaint

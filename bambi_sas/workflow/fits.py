@@ -1,0 +1,331 @@
+"""`Fits`, and `load`, which opens one fit or many."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bambi_sas import _messages, _threads
+from bambi_sas._progress import progress
+from bambi_sas.design.design import Design
+from bambi_sas.formula import frames
+from bambi_sas.storage import codec, files, privacy
+from bambi_sas.storage import fits as storage
+from bambi_sas.workflow import calibration, evaluation, jobs, shelves
+from bambi_sas.workflow.fit import Fit, Names, contents_of, for_saving
+from bambi_sas.workflow.jobs import Failure, Job
+from bambi_sas.workflow.shelves import Fetch, Shelf
+
+
+class Fits(Mapping[str, Fit]):
+    """A mapping from each outcome to its `Fit`. Memory does not grow with their number.
+
+    Its methods do for every outcome what `Fit`'s do for one. Rows in which an outcome is missing
+    are left out for that outcome. One that fails gets a warning, and doesn't stop the others. Each
+    method takes ``executor`` and ``progressbar`` as `fit_many` does.
+
+    Attributes
+    ----------
+    errors : dict of str to str
+        Why each outcome that has no fit failed.
+    """
+
+    def __init__(self, fetches: dict[str, Fetch], errors: dict[str, str]) -> None:
+        self._fetches, self.errors = fetches, errors
+
+    def __reduce__(self) -> Any:
+        return _held, (dict(self), self.errors)
+
+    def __getitem__(self, outcome: str) -> Fit:
+        if outcome in self.errors:
+            raise KeyError(f"{outcome!r} failed: {self.errors[outcome]}")
+        return self._fetches[outcome]()
+
+    def __contains__(self, outcome: object) -> bool:
+        return outcome in self._fetches
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fetches)
+
+    def __len__(self) -> int:
+        return len(self._fetches)
+
+    def __repr__(self) -> str:
+        failures = "".join(f"\n  {name}: {cause}" for name, cause in self.errors.items())
+        return f"{len(self)} outcomes fitted, {len(self.errors)} failed{failures}"
+
+    def diagnostics(self) -> pd.DataFrame:
+        """Return each fit's ``divergences``, worst ``r_hat``, least ``ess_bulk`` and ``ok``."""
+        found = (fit.diagnostics for fit in self.values())
+        return pd.DataFrame(
+            [(d.divergences, d.r_hat, d.ess_bulk, not d.problems) for d in found],
+            index=pd.Index(self, name="outcome"),
+            columns=["divergences", "r_hat", "ess_bulk", "ok"],
+        )
+
+    def _each(
+        self,
+        call: Callable[[Fit, Any], Any],
+        data: Any,
+        options: tuple[Executor | None, bool],
+        extra: Names = None,
+        keep: Any = None,
+        is_observed: bool = True,
+    ) -> tuple[dict[str, Any], dict[str, Failure]]:
+        """Return each outcome's result, and the failures. ``extra`` columns are passed on too."""
+        names = [] if extra is None else [extra] if isinstance(extra, str) else list(extra)
+
+        def prepare(outcome: str) -> Job:
+            fit = self[outcome]
+            contents = contents_of(fit)
+            rows = (
+                None
+                if data is None
+                else _own_rows(contents.sampled.posterior.design, data, names, is_observed)
+            )
+            return Job(call, (fit, rows), shelves.size_of(contents))
+
+        results, failures = {}, {}
+        for outcome, result in jobs.run(
+            "Outcomes", list(self), prepare, options[0], _threads.all_cores(), options[1]
+        ):
+            if isinstance(result, Failure):
+                failures[outcome] = result
+            elif result is not None:
+                results[outcome] = keep(result) if keep else result
+        failures = {outcome: failures[outcome] for outcome in self if outcome in failures}
+        if len(self) == 1 and failures and not keep:
+            raise ValueError(next(iter(failures.values())).cause)
+        if said := jobs.report(failures, len(self), "See .errors. " * bool(keep)):
+            _messages.warn(said)
+        return {outcome: results[outcome] for outcome in self if outcome in results}, failures
+
+    def _wide(
+        self, method: str, data: Any, new_groups: str, options: tuple[Executor | None, bool]
+    ) -> pd.DataFrame:
+        # Positions, because labels may repeat.
+        rows = None if data is None else frames.as_pandas(data).reset_index(drop=True)
+        columns = self._each(functools.partial(_column, method, new_groups), rows, options)[0]
+        if rows is not None:
+            found = pd.DataFrame(columns, index=rows.index, columns=list(self), dtype=float)
+            return found.set_axis(frames.as_pandas(data).index)
+        indexes = [column.index for column in columns.values()]
+        if any(index.has_duplicates and not index.equals(indexes[0]) for index in indexes):
+            raise ValueError("The fits kept different rows whose labels repeat. Pass the data too.")
+        return pd.DataFrame(columns, columns=list(self), dtype=float)
+
+    def zscores(
+        self,
+        data: Any = None,
+        *,
+        new_groups: str = "error",
+        executor: Executor | None = None,
+        progressbar: bool = True,
+    ) -> pd.DataFrame:
+        """Return each row's z-score, with a column for each outcome; NaN where it has none."""
+        return self._wide("zscores", data, new_groups, (executor, progressbar))
+
+    def harmonise(
+        self,
+        data: Any = None,
+        *,
+        new_groups: str = "error",
+        executor: Executor | None = None,
+        progressbar: bool = True,
+    ) -> pd.DataFrame:
+        """Return each row's response in the typical group, with a column for each outcome."""
+        return self._wide("harmonise", data, new_groups, (executor, progressbar))
+
+    def centiles(
+        self,
+        data: Any = None,
+        probs: float | Sequence[float] = calibration.CENTILES,
+        *,
+        z: float | Sequence[float] | None = None,
+        ci_prob: float = 0.95,
+        new_groups: str = "error",
+        executor: Executor | None = None,
+        progressbar: bool = True,
+    ) -> pd.DataFrame:
+        """Return the outcomes' tables of centiles, one after another, with a column ``outcome``."""
+        call = functools.partial(
+            Fit.centiles, probs=probs, z=z, ci_prob=ci_prob, new_groups=new_groups
+        )
+        found = self._each(
+            call,
+            None if data is None else frames.as_pandas(data),
+            (executor, progressbar),
+            is_observed=False,
+        )[0]
+        for outcome, table in found.items():
+            table.columns = [
+                f"{name}_input" if name == "outcome" else name for name in table.columns
+            ]
+            table.insert(0, "outcome", outcome)
+        return pd.concat(found.values()) if found else pd.DataFrame(columns=["outcome"])
+
+    def evaluate(
+        self,
+        data: Any = None,
+        by: Names = None,
+        *,
+        new_groups: str = "error",
+        executor: Executor | None = None,
+        progressbar: bool = True,
+    ) -> pd.DataFrame:
+        """Return `Fit.evaluate`'s measures, with a row for each outcome and group of ``by``."""
+        call = functools.partial(Fit.evaluate, by=by, new_groups=new_groups)
+        found = self._each(
+            call, None if data is None else frames.as_pandas(data), (executor, progressbar), by
+        )[0]
+        if not found:
+            return pd.DataFrame(columns=evaluation.COLUMNS)
+        table = pd.concat(found, names=["outcome"])
+        return table.droplevel(1) if by is None else table
+
+    def adapt(
+        self,
+        data: Any,
+        random_seed: Any = 0,
+        *,
+        executor: Executor | None = None,
+        progressbar: bool = True,
+    ) -> "Fits":
+        """Return new fits that have learnt the groups in ``data``. See `Fit.adapt`."""
+        seed = (
+            random_seed
+            if isinstance(random_seed, int)
+            else int(np.random.default_rng(random_seed).integers(2**63))
+        )
+        call = functools.partial(Fit.adapt, random_seed=seed, progressbar=False)
+        fetches, failures = self._each(
+            call, frames.as_pandas(data), (executor, progressbar), keep=Shelf().keep
+        )
+        return Fits(
+            fetches, self.errors | {outcome: failure.cause for outcome, failure in failures.items()}
+        )
+
+    def save(
+        self,
+        path: files.PathLike,
+        data: bool = False,
+        groups: str | Iterable[str] | None = None,
+        *,
+        progressbar: bool = True,
+    ) -> None:
+        """Write all the fits to one file, with no one's data unless you ask. See `Fit.save`."""
+        groups, named = groups if groups is None or isinstance(groups, str) else list(groups), {}
+
+        def members() -> Iterator[tuple[str, bytes]]:
+            with progress("Saving", len(self), progressbar, delay=0.5) as advance:
+                for outcome, fit in self.items():
+                    contents = for_saving(fit, data, groups)
+                    named.update(
+                        dict.fromkeys(privacy.named_factors(contents.sampled.posterior.design))
+                    )
+                    yield outcome, storage.encode(contents)
+                    advance(1)
+
+        # An error may quote a row's value or label.
+        errors = (
+            self.errors
+            if data
+            else dict.fromkeys(self.errors, "It had failed before the fits were saved.")
+        )
+        shelves.write_archive(path, members(), errors)
+        rows = "the training rows" if data else "no training rows"
+        _messages.log.warning(
+            "%s holds %s%s.",
+            path,
+            rows,
+            f"; the level names of {_messages.listing(named, 20)}" * bool(named),
+        )
+
+
+def _held(fits: dict[str, Fit], errors: dict[str, str]) -> Fits:
+    shelf = Shelf()
+    return Fits({outcome: shelf.keep(fit) for outcome, fit in fits.items()}, errors)
+
+
+def _own_rows(
+    design: Design, data: pd.DataFrame, extra: list[str], is_observed: bool
+) -> pd.DataFrame:
+    """Return the columns that one outcome needs and, if it is observed, the rows that have it."""
+    response = design.response
+    if any(name not in data.columns for name in (*design.columns, *extra)):
+        # The whole frame gives the best hint for a name that is missing.
+        own = data
+    else:
+        own = data.loc[:, data.columns.isin([*design.used, *extra])]
+    if not is_observed:
+        return own
+    frames.require_columns(data, [response.column])
+    return own[
+        ~frames.incomplete(own[[n for n in (response.column, response.status) if n in own.columns]])
+    ]
+
+
+def _column(method: str, new_groups: str, fit: Fit, rows: Any) -> pd.Series | None:
+    if rows is not None and not len(rows):
+        return None
+    found = getattr(fit, method)(rows, new_groups=new_groups)
+    return found if isinstance(found, pd.Series) else found["estimate"]
+
+
+def load(path: files.PathLike, extra_namespace: Mapping[str, Any] | None = None) -> Any:
+    """Open what `Fit.save` or `Fits.save` wrote, or the ``directory`` of `fit_many`.
+
+    Nothing in a file is run as code.
+
+    Parameters
+    ----------
+    path : str or path
+    extra_namespace : dict, optional
+        Your own functions and transforms, by the names that the formulas call them.
+
+    Returns
+    -------
+    Fit or Fits
+    """
+    path, own = Path(path).expanduser().resolve(), dict(extra_namespace or {})
+    if path.is_dir():
+        return _in_directory(path, own)
+    with path.open("rb") as file:
+        if file.read(2) != b"PK":
+            return shelves.read(path, own)
+    archive = shelves.Archive(path, own)
+    # Any function that is missing is asked for now.
+    next(iter(archive.fetches.values()), lambda: None)()
+    return Fits(dict(archive.fetches), archive.errors)
+
+
+def _in_directory(folder: Path, own: Mapping[str, Any]) -> Fits:
+    paths: dict[str, Path] = {}
+    errors = {}
+    for path in sorted(folder.glob("*.nc")):
+        try:
+            outcome = contents_of(shelves.read(path, own)).sampled.posterior.design.response.column
+        except codec.MissingCode:
+            raise
+        except ValueError as error:
+            errors[path.name] = str(error)
+            continue
+        if paths.setdefault(outcome, path) != path:
+            raise ValueError(
+                f"{str(folder)!r} has two fits of {outcome!r}, from different runs: "
+                f"{paths[outcome].name} and {path.name}. Delete one, or call fit_many again with "
+                "the settings that you want."
+            )
+    if not paths:
+        hint = next(iter(errors.values()), "Pass the directory= of fit_many.")
+        raise ValueError(f"{str(folder)!r} holds no fits. {hint}")
+    if errors:
+        _messages.warn(f"{len(errors)} files in {str(folder)!r} could not be opened. See .errors.")
+    return Fits(
+        {outcome: functools.partial(shelves.read, path, own) for outcome, path in paths.items()},
+        errors,
+    )

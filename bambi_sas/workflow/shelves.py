@@ -1,0 +1,106 @@
+"""Where many fits are kept until they are asked for. Each gives a function that fetches one."""
+
+import contextlib
+import functools
+import io
+import json
+import tempfile
+import threading
+import weakref
+import zipfile
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import cloudpickle
+
+from bambi_sas.storage import files, fits
+from bambi_sas.storage.fits import Contents
+from bambi_sas.workflow.fit import Fit, contents_of, fit_of
+
+type Fetch = Callable[[], Fit]
+
+_MOST_BYTES_IN_MEMORY = 1.5e8
+_INDEX = "index.json"
+
+
+def size_of(contents: Contents) -> float:
+    """Return roughly how many bytes a fit takes."""
+    posterior, training = contents.sampled.posterior, contents.training
+    draws = (
+        8.0
+        * posterior.size
+        * (2 * sum(map(len, posterior.draws.values())) + len(contents.sampled.stats))
+    )
+    return draws + (8 * len(training.frame) * (len(training.frame.columns) + 10) if training else 0)
+
+
+class Shelf:
+    """Keeps fits in memory and, once those are many, in a temporary file that has no name."""
+
+    def __init__(self) -> None:
+        self._used, self._lock = 0.0, threading.Lock()
+        self._file: IO[bytes] | None = None
+
+    def keep(self, fit: Fit) -> Fetch:
+        """Put a fit away."""
+        self._used += size_of(contents_of(fit))
+        if self._used <= _MOST_BYTES_IN_MEMORY:
+            return lambda: fit
+        if self._file is None:
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115
+            weakref.finalize(self, self._file.close)
+        with self._lock:
+            place = self._file.seek(0, io.SEEK_END), self._file.write(cloudpickle.dumps(fit))
+        return lambda: self._fetch(*place)
+
+    def _fetch(self, start: int, size: int) -> Fit:
+        assert self._file is not None
+        with self._lock:
+            self._file.seek(start)
+            return cloudpickle.loads(self._file.read(size))
+
+
+def read(path: Path, own: Mapping[str, Any]) -> Fit:
+    """Open one fit's file."""
+    return fit_of(fits.decode(path.read_bytes(), path, own), is_loaded=True)
+
+
+def write_archive(
+    path: files.PathLike, members: Iterable[tuple[str, bytes]], errors: Mapping[str, str]
+) -> None:
+    """Write many fits' files, and then any ``errors``, into one zip file."""
+    with files.replacing(path) as file:
+        with zipfile.ZipFile(file, "w") as archive:
+            outcomes = []
+            for index, (outcome, content) in enumerate(members):
+                archive.writestr(f"{index}.nc", content)
+                outcomes.append(outcome)
+            about = {"format": "bambi-sas fits", "outcomes": outcomes, "errors": dict(errors)}
+            archive.writestr(_INDEX, json.dumps(about))
+        files.seal(file)
+
+
+class Archive:
+    """What `write_archive` wrote. The file stays open, so replacing it changes nothing here."""
+
+    def __init__(self, path: Path, own: Mapping[str, Any]) -> None:
+        self._path, self._own, file = path, own, path.open("rb")
+        weakref.finalize(self, file.close)
+        about = {}
+        with contextlib.suppress(zipfile.BadZipFile, KeyError):
+            if files.is_sealed(file):
+                self._archive = zipfile.ZipFile(file)
+                about = json.loads(self._archive.read(_INDEX))
+        if not about:
+            raise files.damaged(path)
+        self.errors: dict[str, str] = about["errors"]
+        self.fetches = {
+            outcome: functools.partial(self._fetch, i)
+            for i, outcome in enumerate(about["outcomes"])
+        }
+
+    def _fetch(self, index: int) -> Fit:
+        return fit_of(
+            fits.decode(self._archive.read(f"{index}.nc"), self._path, self._own), is_loaded=True
+        )
