@@ -1,0 +1,55 @@
+"""The vectorised special functions, order statistics and Pareto smoothing."""
+
+import numpy as np
+import pytest
+from arviz_stats.base import array_stats
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from scipy import special as scipy_special
+from scipy import stats
+
+from bambi_sas.distribution.laws import StudentLaw
+from bambi_sas.native import order, pareto, special
+
+Z = np.r_[8 * np.random.default_rng(0).normal(size=3000), 0, -1e3, -1e100, np.inf, -np.inf]
+
+
+def test_normal_tails_match_scipy():
+    np.testing.assert_allclose(special.both_tails(Z), scipy_special.ndtr([Z, -Z]), 1e-12, 1e-300)
+    np.testing.assert_allclose(special.log_cdf(Z), scipy_special.log_ndtr(Z), 1e-12, 1e-300)
+    logs = scipy_special.log_ndtr(Z)
+    np.testing.assert_allclose(
+        special.score_of_log(logs), scipy_special.ndtri_exp(logs), 1e-11, 1e-13
+    )
+    np.testing.assert_allclose(special.exp(20 * Z[:-4]), np.exp(20 * Z[:-4]), 1e-14, 1e-300)
+
+
+@pytest.mark.parametrize("nu", [0.3, 1, 3, 20, 1e4])
+def test_student_scores_match_scipy(nu):
+    t, law = np.r_[np.linspace(-8, 0, 200), -30], StudentLaw(0.0, 0.0, np.log(nu))
+    z = scipy_special.ndtri_exp(stats.t.logcdf(t, nu))
+    np.testing.assert_allclose(law.score(t), z, atol=1e-7)
+    np.testing.assert_allclose(law.quantile(-z), -t, rtol=1e-6, atol=1e-6)
+
+
+@given(
+    arrays(float, st.integers(1, 300), elements=st.floats(-1e200, 1e200) | st.integers(0, 3)),
+    st.floats(0, 1),
+)
+def test_quantiles_match_numpy(values, prob):
+    found = order.quantiles(values[None], np.array([prob]))[0, 0]
+    assert found == pytest.approx(np.quantile(values, prob), abs=1e-12 * np.abs(values).max())
+
+
+@pytest.mark.parametrize("draws", [100, 1000, 4000])
+@pytest.mark.parametrize("efficiency", [0.2, 1.0, 1.7])
+def test_pareto_smoothing_is_arvizs(draws, efficiency):
+    rng = np.random.default_rng(draws)
+    log_p = -0.5 * (rng.normal(size=(30, draws)) * np.geomspace(0.01, 3, 30)[:, None] + 1) ** 2
+    # Resampling repeats some draws.
+    log_p[::3] = log_p[::3, np.sort(rng.integers(draws, size=draws))]
+    weights, k = array_stats.psislw(log_p, r_eff=efficiency)
+    elpd, found = pareto.smooth(log_p, efficiency)
+    np.testing.assert_allclose(found, k, atol=1e-8)
+    np.testing.assert_allclose(elpd, scipy_special.logsumexp(weights + log_p, axis=1), atol=1e-8)
