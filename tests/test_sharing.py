@@ -1,0 +1,133 @@
+"""A saved fit holds no one's data, and does everything on new rows."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import brm, found_in, linear_rows
+
+import bambi_sas as sas
+
+
+def cohort(seed=0, people=150, first=0):
+    rng = np.random.default_rng(seed)
+    person, n = np.repeat(np.arange(people), 3), 3 * people
+    data = pd.DataFrame(
+        {
+            "age": rng.uniform(20, 80, n),
+            "bmi": rng.lognormal(3.2, 0.2, n),
+            "dose": rng.exponential(size=n),
+            "sex": np.array(["F", "M"])[person % 2],
+            "site": [f"clinic {code}" for code in person % 5],
+            "person": [f"NHS-{first + code:06d}" for code in person],
+            "record": 7_000_001 + 13 * (first + person),
+        },
+        index=[f"visit-{first + row:05d}" for row in range(n)],
+    )
+    mu = 3 + np.sin(data.age / 20) + 0.05 * (person % 5) + 0.2 * rng.normal(size=people)[person]
+    return data.assign(y=np.exp(rng.normal(mu, 0.2)))
+
+
+# An odd number of rows has a median that is one of them.
+ROWS, NEW = cohort()[:-1], cohort(1, 30, 900).query("22 < age < 78 and 18 < bmi < 35 and dose < 3")
+FORMULA = sas.bf(
+    "log(y) ~ s(age, by=sex, k=8) + bs(bmi, df=4) + poly(dose, 2) + (1|site) + (1|person)",
+    "sigma ~ scale(bmi) + s(dose, k=6) + (1|record)",
+)
+
+
+@pytest.fixture(scope="module")
+def fit():
+    fit = brm(FORMULA, ROWS, family="gaussian")
+    fit.model.predict(fit.idata, "response")
+    return fit
+
+
+@pytest.fixture(scope="module")
+def path(fit, tmp_path_factory):
+    fit.save(path := tmp_path_factory.mktemp("shared") / "fit.nc")
+    return path
+
+
+def private(rows):
+    numbers = rows[["age", "bmi", "dose", "y", "record"]].assign(log=np.log(rows.y))
+    return [*numbers.to_numpy().ravel(), *rows.person, *rows.index]
+
+
+def test_a_default_file_has_no_value_label_or_id(fit, path, tmp_path):
+    assert not found_in(path, private(ROWS))
+    assert found_in(path, ["clinic 3"])
+    fit.save(tmp_path / "whole.nc", data=True)
+    assert len(found_in(tmp_path / "whole.nc", private(ROWS))) >= 7 * len(ROWS)
+
+
+def test_nor_has_an_adapted_one(path, tmp_path):
+    sas.load(path).adapt(NEW).save(tmp_path / "adapted.nc")
+    assert not found_in(tmp_path / "adapted.nc", private(ROWS) + private(NEW))
+
+
+def test_saving_and_printing_say_what_it_holds(fit, path, tmp_path, caplog):
+    said = "no training rows; the level names of 'sex', 'site'; no levels or effects of 'person'"
+    assert said in repr(sas.load(path))
+    assert "1|person_sigma" in sas.load(path).summary().index
+    fit.save(tmp_path / "people.nc", groups="person")
+    assert "names of 'sex', 'person'; no levels or effects of 'site'" in caplog.text
+    assert set(sas.load(tmp_path / "people.nc").group_effects().group) == {"person"}
+    with pytest.raises(ValueError, match="Did you mean 'person'"):
+        fit.save(tmp_path / "people.nc", groups="persons")
+
+
+def test_it_gives_the_same_answers_on_new_rows(fit, path, tmp_path):
+    sas.load(path).save(tmp_path / "again.nc")
+    loaded, options = sas.load(tmp_path / "again.nc"), {"new_groups": "population"}
+    for method in (
+        "zscores",
+        "centiles",
+        "params",
+        "mean",
+        "calibration",
+        "evaluate",
+        "chart",
+        "averages",
+    ):
+        found, expected = (getattr(each, method)(NEW[:12], **options) for each in (loaded, fit))
+        pd.testing.assert_frame_equal(found, expected, check_exact=True)
+    found, expected = (each.adapt(NEW[:12]).zscores(NEW[:12]) for each in (loaded, fit))
+    pd.testing.assert_frame_equal(found, expected, atol=0.15)
+    with pytest.raises(ValueError, match="'person' has groups that the fit does not hold"):
+        loaded.zscores(ROWS)
+
+
+def test_it_draws_the_same_plots(fit, path):
+    loaded = sas.load(path)
+    for plot in (sas.plot_params, sas.plot_smooths, lambda x: sas.plot_centiles(x, probs=0.9)):
+        found, expected = (plot(each).axes[0].lines[-1].get_data() for each in (loaded, fit))
+        np.testing.assert_array_equal(found, expected)
+    for plot in (sas.plot_worm, sas.plot_predictive):
+        assert plot(loaded, data=NEW, new_groups="population").axes[0].has_data()
+    plt.close("all")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        sas.Fit.zscores,
+        sas.Fit.loo,
+        sas.Fit.kfold,
+        sas.plot_worm,
+        sas.plot_predictive,
+        lambda fit: fit.model.fit(),
+        lambda fit: fit.model.data,
+        lambda fit: fit.save("unused.nc", data=True),
+    ],
+)
+def test_what_needs_the_rows_says_how_to_keep_them(path, call):
+    with pytest.raises(ValueError, match="data=True"):
+        call(sas.load(path))
+
+
+def test_individuals_as_an_ordinary_factor_are_refused(tmp_path):
+    fit = brm("y ~ who", linear_rows().assign(who=[f"id{row % 40}" for row in range(200)]))
+    with pytest.raises(ValueError, match=r"'who' has 40 levels.*\(1\|who\)"):
+        fit.save(tmp_path / "fit.nc")
+    assert not list(tmp_path.iterdir())
