@@ -1,16 +1,21 @@
-import logging
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import bambi as bmb
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import brm, estimate, linear_rows
-from scipy import stats
+from helpers import brm, estimate, flat, linear_rows
+from scipy import special, stats
 
 import bambi_sas as sas
+from bambi_sas.bridge import fitting
+from bambi_sas.bridge.model import parts_of
+from bambi_sas.engine import funnels
+from bambi_sas.engine.density import Density
+from bambi_sas.engine.functions import Function
 from bambi_sas.native import compiler
 
 
@@ -68,15 +73,6 @@ def test_a_seed_gives_the_same_draws_in_a_new_process_on_other_cores():
     assert "Warning" not in run.stderr
 
 
-def test_trouble_gets_one_retry_and_one_warning(caplog):
-    data = linear_rows(15)
-    data.loc[0, "x"] = 80
-    with caplog.at_level(logging.WARNING), pytest.warns(UserWarning, match="leverage in x") as said:
-        brm(sas.bf("y ~ x", "sigma ~ x"), data)
-    assert len(said) == 1
-    assert caplog.text.count("Retrying once") == 1
-
-
 def test_a_short_run_says_so():
     with pytest.warns(UserWarning, match="use more draws"):
         brm("y ~ x", linear_rows(), draws=20)
@@ -117,3 +113,72 @@ def test_a_truncated_cache_file_is_compiled_again(tmp_path):
         assert cached
         for path in cached:
             path.write_bytes(path.read_bytes()[:100])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_two_clusters_get_the_main_modes_or_a_warning(seed):
+    half = np.random.default_rng(seed).normal(3, 0.3, 100)
+    with pytest.warns(UserWarning, match="2 separate modes.*clusters"):
+        fit = brm("y ~ 1", pd.DataFrame({"y": [*half, *-half]}), random_seed=seed)
+    # The light-tailed mode, which covers both clusters, has next to none of the mass.
+    assert fit.summary().loc["delta", "mean"] < 1
+
+
+def leveraged_rows():
+    x, noise = np.random.default_rng(0).normal(size=(2, 30))
+    x[0] = 50
+    return pd.DataFrame({"x": x, "y": 2 * x + noise})
+
+
+def test_the_funnel_of_a_far_out_row_is_straightened(caplog):
+    data, wide = leveraged_rows(), bmb.Prior("Normal", mu=0, sigma=1000)
+    priors = {"common": wide, "sigma_Intercept": wide, "sigma_x": bmb.Prior("Normal", sigma=0.1)}
+    fit = brm(sas.bf("y ~ x", "sigma ~ x"), data, family="gaussian", priors=priors)
+    assert "funnels straightened" in caplog.text
+    assert not fit.diagnostics.problems
+
+    # The line and sigma's intercept integrate out in closed form.
+    slopes, x, log_p = np.linspace(-0.25, 0.3, 600), np.column_stack([np.ones(30), data.x]), []
+    for weights in np.exp(-np.outer(slopes, data.x)):
+        q, r = np.linalg.qr(x * weights[:, None])
+        rest = data.y * weights - q @ (q.T @ (data.y * weights))
+        log_p.append(
+            np.log(weights).sum() - np.log(abs(np.linalg.det(r))) - 14 * np.log(rest @ rest)
+        )
+    below = special.softmax(np.array(log_p) + stats.norm.logpdf(slopes, 0, 0.1)).cumsum()
+    probs = [0.02, 0.2, 0.5, 0.9]
+    found = np.interp(np.quantile(flat(fit, "sigma_x"), probs), slopes, below)
+    np.testing.assert_allclose(found, probs, atol=0.03, rtol=0)
+
+
+def test_a_straightened_density_has_the_right_gradient_and_jacobian():
+    model = sas.Model(sas.bf("y ~ s(x, k=5)", "sigma ~ s(x, k=5)"), leveraged_rows())
+    target, rng = fitting.target_of(*parts_of(model))[0], np.random.default_rng(0)
+    size, is_location = len(target.start), np.arange(len(target.start)) < 5
+    masks = [is_location, (np.arange(size) >= 5) & (np.arange(size) < 10), is_location]
+    vectors = rng.uniform(0.1, 0.3, (2, 3, size)) * masks
+    record = funnels.Funnels(vectors, np.array([[0.6, 0.3, 1.0, 0.4], [0.2, 0.0, -1.0, 0.1]]))
+    plain = Density(target)
+    bent = Density(replace(target, funnels=Function(funnels._bend, record, target.priors)))
+
+    def moved(z):
+        position = plain.axes.position(z)
+        bent.target.funnels.call(position.ctypes.data, 0, size)
+        return plain.axes.coordinates(position[None])[0]
+
+    z, steps = 0.05 * rng.normal(size=size), 1e-6 * np.eye(size)
+    jacobian = [(moved(z + step) - moved(z - step)) / 2e-6 for step in steps]
+    assert bent(z)[0] == pytest.approx(
+        plain(moved(z))[0] + np.linalg.slogdet(jacobian)[1], abs=1e-5
+    )
+    slopes = [(bent(z + step)[0] - bent(z - step)[0]) / 2e-6 for step in steps]
+    np.testing.assert_allclose(bent(z)[1], slopes, rtol=1e-5, atol=1e-4)
+
+
+def test_a_hopeless_fit_stops_soon_and_names_its_cause(caplog):
+    data = linear_rows(300).eval("y = 2 * x")
+    with pytest.warns(UserWarning, match="'y' has next to no noise") as said:
+        fit = brm(sas.bf("y ~ x", "sigma ~ x"), data)
+    assert len(said) == 1
+    assert "Retrying" not in caplog.text
+    assert fit.idata.sample_stats.n_steps.mean() < 5 * 15

@@ -4,9 +4,10 @@ import numpy as np
 
 from bambi_sas import _messages
 from bambi_sas.bridge import checks
+from bambi_sas.design import scales
 from bambi_sas.design.terms import Fixed
 from bambi_sas.design.training import Training
-from bambi_sas.engine.diagnostics import SHORT_RUN, STALLED, Diagnostics
+from bambi_sas.engine.diagnostics import SHORT_RUN, Diagnostics
 from bambi_sas.posterior import predictors
 from bambi_sas.posterior.block import Block
 from bambi_sas.posterior.posterior import Posterior
@@ -28,7 +29,7 @@ def complaint(health: Diagnostics, posterior: Posterior, training: Training) -> 
         return f"The fit is not reliable: {', '.join(problems)}. {ties}"
     if not problems:
         return None
-    if posterior.size < SHORT_RUN and not health.divergences and health.stalled < STALLED:
+    if posterior.size < SHORT_RUN and not health.divergences and not health.is_stalled:
         cause = "The run was short: use more draws, such as draws=1000 and chains=4."
     else:
         cause = (
@@ -55,6 +56,19 @@ def _has_collapsed(posterior: Posterior, training: Training, tied: np.ndarray) -
     )
 
 
+def _noiseless_row(posterior: Posterior, training: Training) -> int | None:
+    """Return a row whose distribution is far narrower than the responses are spread, if any is."""
+
+    def width(block: Block) -> np.ndarray:
+        law = block.predictive.law
+        return np.median(np.broadcast_to(law.quantile(1.0) - law.quantile(-1.0), block.shape), 1)
+
+    rows, y = scales.sample(len(training.frame), 2000), training.seen.modelled
+    widths = predictors.by_row(posterior.thinned(40), training.frame.iloc[rows], width)
+    spread = np.ptp(np.quantile(y[np.isfinite(y)], [0.25, 0.75]))
+    return int(rows[widths.argmin()]) if widths.min() < 2e-4 * spread else None
+
+
 def _cause(posterior: Posterior, training: Training, health: Diagnostics) -> str:
     design, rows = posterior.design, len(training.frame)
     scope = design.scope(training.frame)
@@ -62,6 +76,12 @@ def _cause(posterior: Posterior, training: Training, health: Diagnostics) -> str
         return (
             f"The likely cause is that {design.response.column!r} has clusters that the family "
             "can't follow. Add the covariate that tells them apart, or transform the response."
+        )
+    if (row := _noiseless_row(posterior, training)) is not None:
+        return (
+            f"The likely cause is that {design.response.column!r} has next to no noise around the "
+            f"row at index {_messages.listing(training.frame.index[[row]])}: it is constant in a "
+            "group, or follows from the predictors. Remove those rows, or use rounded()."
         )
     for term in (term for term in design.terms if isinstance(term, Fixed) and rows >= 10):
         x = term.columns(scope).values
@@ -94,7 +114,7 @@ def _cause(posterior: Posterior, training: Training, health: Diagnostics) -> str
             f"The likely cause is too few rows ({rows:,}) for {size:,} coefficients. "
             f"Drop terms{fixing}, or tighten priors."
         )
-    if health.stalled > STALLED or health.divergences:
+    if health.is_stalled or health.divergences:
         return (
             "The likely cause is a response that the family can't follow: gross outliers, a hard "
             "bound, or no noise at all. Check the data, transform the response (log, logit), or "

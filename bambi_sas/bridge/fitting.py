@@ -21,6 +21,7 @@ from bambi_sas.engine import density, target
 from bambi_sas.engine.diagnostics import Diagnostics, diagnose
 from bambi_sas.engine.sampler import Sampler
 from bambi_sas.engine.settings import Settings
+from bambi_sas.engine.suspects import suspects_of
 from bambi_sas.native import compiler
 from bambi_sas.posterior.posterior import ROW, Posterior
 
@@ -117,9 +118,9 @@ def with_nutpie(design: Design, rows: Training, settings: Settings) -> Sampled:
         return Posterior.of_sampled(design, variables, settings.chains, extras)
 
     is_pooled = any(term.is_bulky for term in design.terms)
-    result = Sampler(settings, int(np.count_nonzero(rows.seen.weights)), is_pooled, finish).sample(
-        start
-    )
+    suspects = functools.partial(suspects_of, design, rows)
+    counted = int(np.count_nonzero(rows.seen.weights))
+    result = Sampler(settings, counted, is_pooled, finish, suspects).sample(start)
     return Sampled(result.posterior, result.stats, result.facts, result.health)
 
 

@@ -115,7 +115,8 @@ def independent(name: str, shape: tuple[int, ...], prior: Prior, hint: tuple[Any
         raise ValueError(f"The scale of the {prior.name} prior of {name!r} must be above 0.")
     start, width = hint
     if prior.name in _POSITIVE:
-        return Elements(name, shape, form, a, b, c, True, np.log(np.where(start > 0, start, width)))
+        start, width = np.log(np.where(start > 0, start, width)), b if form == NORMAL else 1.0
+        return Elements(name, shape, form, a, b, c, True, start, np.minimum(width, 2.5))
     # A user's tight prior is a better start than our guess.
     is_tight = width > 10 * b
     start, width = np.where(is_tight, a, start), np.where(is_tight, b, width)

@@ -50,9 +50,16 @@ class Axes(NamedTuple):
         """Return the target's position for each row of coordinates."""
         return self.origin + self.displace(coordinates)
 
+    def coordinates(self, positions: np.ndarray) -> np.ndarray:
+        """Undo `position`."""
+        step = positions - self.origin
+        dense = np.delete(np.arange(len(self.origin)), self.elements)
+        first = np.linalg.solve(self.directions[:, dense].T, step[:, dense].T).T
+        return np.hstack([first, (step - first @ self.directions)[:, self.elements] / self.units])
+
 
 class Parts(NamedTuple):
-    """The likelihood's function and table, those of any joints, and the coefficients' count."""
+    """The function and table of the likelihood, the joints and the funnels; then a count."""
 
     addresses: np.ndarray
 
@@ -76,13 +83,15 @@ def add_product(total: np.ndarray, vector: np.ndarray, matrix: np.ndarray) -> No
 def _log_density(
     request: int, given: Any, out: Any, log_p: Any, axes: Axes, priors: Priors, parts: Parts
 ) -> int:
-    """Give the log density and gradient or, if ``request`` is negative, that many draws' values."""
+    """Give the log density and gradient or, if ``request`` is negative, that many draws' values.
+
+    If it is 0, the likelihood's value and gradient already follow ``log_p``.
+    """
     size, dense, count = len(axes.origin), len(axes.directions), max(-request, 1)
-    likelihood = parts.addresses[0]
-    table = parts.addresses[1]
-    joints = parts.addresses[2]
-    joint_table = parts.addresses[3]
-    coefficients = parts.addresses[4]
+    likelihood, table = parts.addresses[0], parts.addresses[1]
+    joints, joint_table = parts.addresses[2], parts.addresses[3]
+    funnels, funnel_table = parts.addresses[4], parts.addresses[5]
+    coefficients = parts.addresses[6]
     z, results = numba.carray(given, (count, size)), numba.carray(out, (count, size))
     work = np.empty(2 * size + 2)
     position, found = work[:size], work[size:]
@@ -92,18 +101,25 @@ def _log_density(
         add_product(position, z[s], axes.directions)
         for k in range(len(axes.elements)):
             position[axes.elements[k]] += z[s, dense + k] * axes.units[k]
+        if funnels:
+            simd.call(funnels, simd.address(position), 0, size, funnel_table)
         packed.forward(position, results[s], priors)
         if joints:
             simd.call(joints, simd.address(position), simd.address(results[s]), 0, joint_table)
     if request < 0:
         return 0
-    simd.call(likelihood, 3, simd.address(results), simd.address(found), table)
+    if request:
+        simd.call(likelihood, 3, simd.address(results), simd.address(found), table)
+    for i in range(0 if request else 1 + coefficients):
+        found[i] = log_p[1 + i]
     gradient = found[1:]
     for i in range(coefficients, size + 1):
         gradient[i] = 0.0
     total = found[0] + packed.backward(position, gradient, priors)
     if joints:
         simd.call(joints, simd.address(position), simd.address(gradient), size, joint_table)
+    if funnels:
+        simd.call(funnels, simd.address(position), simd.address(gradient), size, funnel_table)
     log_p[0] = check = total + gradient[size]
     for k in range(dense):
         slope = 0.0
@@ -136,8 +152,9 @@ class Density:
         self.target, self.size = target, len(target.start)
         no_directions = np.empty((0, self.size))
         self.axes = axes or Axes(target.start, no_directions, np.arange(self.size), target.scale)
-        joints = target.joints.addresses if target.joints else (0, 0)
-        parts = Parts(np.array([*target.likelihood.addresses, *joints, target.coefficients]))
+        functions = (target.likelihood, target.joints, target.funnels)
+        addresses = [x for each in functions for x in (each.addresses if each else (0, 0))]
+        parts = Parts(np.array([*addresses, target.coefficients]))
         self.table = compiler.Table(self.axes, target.priors, parts)
         reader, names = self.table.reader()
         lines = [
@@ -165,6 +182,21 @@ class Density:
         ):
             return -np.inf, np.zeros(self.size)
         return work[-1], work[self.size : -1]
+
+    def many(self, coordinates: np.ndarray, cores: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the log densities and gradients at many points, which share reads of the data."""
+        z = np.ascontiguousarray(coordinates, dtype=float)
+        found = np.pad(self.target.likelihood(self.coefficients(z), True, cores), [(0, 0), (1, 0)])
+        gradients = np.empty_like(z)
+        arrays = [
+            range(x.ctypes.data, x.ctypes.data + x.nbytes, x.strides[0])
+            for x in (z, gradients, found)
+        ]
+        is_bad = np.array(
+            [self._call(0, *row, self.table.address) for row in zip(*arrays, strict=True)], bool
+        )
+        gradients[is_bad] = 0.0
+        return np.where(is_bad, -np.inf, found[:, 0]), gradients
 
     def values(self, coordinates: np.ndarray) -> np.ndarray:
         """Return the values at each row of coordinates."""

@@ -12,8 +12,6 @@ MAX_R_HAT = 1.01
 MIN_ESS = 400
 # With fewer draws than this in all, a low ESS says only that the run was short.
 SHORT_RUN = 2000
-# A run has stalled if more than this share of its draws hit the limit of steps.
-STALLED = 0.1
 # ArviZ takes milliseconds an element, so among many it sees only the most suspect.
 _MOST_CHECKED = 40
 
@@ -32,6 +30,16 @@ class Diagnostics:
     def mixes_slowly(self) -> bool:
         """Whether R-hat or the effective sample size is poor."""
         return self.r_hat > MAX_R_HAT or self.ess_bulk < MIN_ESS
+
+    @property
+    def is_stalled(self) -> bool:
+        """Whether more than a tenth of the draws hit the limit of steps."""
+        return self.stalled > 0.1
+
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether the chains disagree by more than longer ones or smaller steps would mend."""
+        return self.r_hat > 1.3
 
     @property
     def problems(self) -> list[str]:

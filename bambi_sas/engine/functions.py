@@ -17,6 +17,7 @@ from bambi_sas.native import compiler, lanes
 _CALL = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
 # Draws that share one read of the data. Fixed, so that results don't depend on the cores.
 _BATCH = 32
+_LEAST_SHARED_BYTES = 3e7
 
 
 class Function:
@@ -42,19 +43,25 @@ class Function:
         # Tables hold only the addresses of code, so this keeps it alive.
         self._compiled = compiled, callees
         self.addresses = (compiled.address, self.table.address if self.table else 0)
+        self._call = _CALL(compiled.address)
+
+    def call(self, first: int, second: int, third: int) -> None:
+        """Call it with its three integers."""
+        self._call(first, second, third, self.addresses[1])
 
     def __call__(self, points: np.ndarray, gradients: bool = False, cores: int = 1) -> np.ndarray:
         """Return, for each row of coefficients, a log-likelihood and any gradient."""
         points = np.ascontiguousarray(points)
         out = np.empty((len(points), 1 + points.shape[1] * gradients))
-        call, table = _CALL(self.addresses[0]), self.addresses[1]
 
         def serve(start: int) -> None:
             _threads.check_stop()
             own = points[start : start + _BATCH]
-            call(2 * len(own) + gradients, own.ctypes.data, out[start:].ctypes.data, table)
+            self.call(2 * len(own) + gradients, own.ctypes.data, out[start:].ctypes.data)
 
-        list(_threads.each(serve, range(0, len(points), _BATCH), cores))
+        # Starting threads takes as long as a small batch does.
+        is_long = self.table is not None and self.table.nbytes * len(points) > _LEAST_SHARED_BYTES
+        list(_threads.each(serve, range(0, len(points), _BATCH), cores if is_long else 1))
         return out
 
 

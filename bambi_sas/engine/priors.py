@@ -47,6 +47,23 @@ def forward(position: np.ndarray, values: np.ndarray, priors: Priors) -> None:
 
 
 @simd.strict
+def linearise(
+    position: np.ndarray, origin: np.ndarray, unit: np.ndarray, stretch: np.ndarray, priors: Priors
+) -> None:
+    """Write each value as ``origin + unit * position``; ``stretch`` is a unit's slope in log SD."""
+    source, tau = -1, 1.0
+    for j in range(len(position)):
+        origin[j], unit[j], stretch[j] = 0.0, 1.0, 0.0
+        if priors.form[j] == POOLED:
+            if priors.source[j] != source:
+                source = priors.source[j]
+                tau = math.exp(position[source])
+            precision = 1.0 / (1.0 + priors.c[j] * tau * tau)
+            origin[j], unit[j] = priors.a[j], tau * math.sqrt(precision)
+            stretch[j] = unit[j] * precision
+
+
+@simd.strict
 def backward(position: np.ndarray, gradient: np.ndarray, priors: Priors) -> float:
     """Turn a gradient in the values into the whole gradient, and return the log prior density."""
     for j in priors.exponentiated:

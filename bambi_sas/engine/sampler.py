@@ -1,25 +1,28 @@
 """Sample a target with settings that need no tuning."""
 
+import contextlib
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from bambi_sas import _messages, _threads
-from bambi_sas.engine import nuts, surrogate
+from bambi_sas.engine import funnels, modes, nuts, surrogate
 from bambi_sas.engine.density import Density
-from bambi_sas.engine.diagnostics import SHORT_RUN, STALLED, Diagnostics, diagnose
+from bambi_sas.engine.diagnostics import Diagnostics, diagnose
 from bambi_sas.engine.nuts import Run
+from bambi_sas.engine.retries import Attempt
 from bambi_sas.engine.settings import Settings
 from bambi_sas.engine.surrogate import Surrogate
-from bambi_sas.engine.whitening import refine, whiten
+from bambi_sas.engine.whitening import refine
 
 # Up to this many rows, small steps are both cheap and often needed.
 _FEW_ROWS = 500
-_RETRY_TUNE = 600
-_RETRY_THIN = 5
+# A healthy fit takes 15 steps a draw, so one stuck at the first limit takes 4 times as long.
+_FIRST_DEPTH, _RETRY_DEPTH = 6, 9
+_MOST_ROUGH_VALUES = 500_000
 # With more coefficients, nutpie's low-rank update costs more than the gradients that it saves.
 _MOST_LOW_RANK = 64
 _PILOT = {"chains": 2, "tune": 100, "draws": 40, "maxdepth": 6, "progress_bar": False}
@@ -47,12 +50,16 @@ class Sampler:
         Whether the model has smooths or group effects.
     finish : callable
         From the target's variables, as elements by draws, to an object with their final ``draws``.
+    suspects_of : callable
+        From draws of the coefficients to the rows where funnels may lie.
     """
 
     settings: Settings
     rows: int
     is_pooled: bool
     finish: Callable[[dict[str, np.ndarray]], Any]
+    suspects_of: Callable[[np.ndarray], funnels.Suspects | None]
+    rivals: list[np.ndarray] = field(init=False)
     rng: np.random.Generator = field(init=False)
     cores: int = field(init=False)
 
@@ -61,11 +68,13 @@ class Sampler:
         self.rng = np.random.default_rng(self.settings.random_seed)
         self.cores = int(self.settings.cores or _threads.all_cores())
         started, target, result = time.perf_counter(), density.target, None
-        with _threads.serial_blas():
-            density = whiten(density)
+        with _threads.serial_blas(), np.errstate(all="ignore"):
+            density, self.rivals = modes.best_of(density, self.cores)
             may_pay = target.is_packed and surrogate.may_pay(self.rows, target.coefficients)
             if may_pay and self.settings.surrogate:
-                result = self._by_surrogate(density)
+                # A posterior that has collapsed has no curvature to match.
+                with contextlib.suppress(np.linalg.LinAlgError):
+                    result = self._by_surrogate(density)
             result = result or self._exactly(density)
         assert result is not None
         result.facts["sampling_time"] = time.perf_counter() - started
@@ -80,9 +89,9 @@ class Sampler:
     def _exactly(self, density: Density) -> Result | None:
         options = self._options(density)
         if not self._is_near_normal(density):
-            density = refine(density, self._pilot(density).sample(200))
+            density = refine(density, self._pilot(density).sample(200), self.cores)
             options["adaptation"] = "diag" if density.size > _MOST_LOW_RANK else "low_rank"
-        return self._with_retry(density, options | self.settings.nuts, None)
+        return self._with_retries(density, options, None, 1)
 
     def _by_surrogate(self, exact: Density) -> Result | None:
         stand_in, length = Surrogate.at_mode(exact, self.cores), 1
@@ -92,57 +101,42 @@ class Sampler:
             stand_in, share = stand_in.refitted(density.coefficients(draws))
             if not share >= surrogate.LEAST_SHARE:
                 return None
-            density = refine(exact.with_likelihood(stand_in.function), draws)
+            density = refine(exact.with_likelihood(stand_in.function), draws, self.cores)
+            # Longer chains make up for uneven weights.
             length = 1 + (share < 0.6)
-        return self._with_retry(
-            density, self._options(density) | self.settings.nuts, stand_in, length
-        )
+        return self._with_retries(density, self._options(density), stand_in, length)
 
-    def _with_retry(
-        self, density: Density, options: dict[str, Any], stand_in: Surrogate | None, length: int = 1
-    ) -> Result | None:
-        """Sample, and once more if the first run was poor. Return None if the stand-in is."""
-        result, rough = self._attempt(density, options, stand_in, length)
-        if result is None:
-            return None
-        health, careful = result.health, 0.998 if self.rows <= _FEW_ROWS else 0.99
-        diverged = health.divergences and options["target_accept"] < careful
-        is_slow = health.mixes_slowly and options["draws"] * options["chains"] >= SHORT_RUN
-        # A run that is already at its limit of steps would only take longer.
-        if not (diverged or is_slow) or health.stalled > STALLED:
-            return result
-        remedies = {
-            f"smaller steps (target_accept={careful})": diverged,
-            f"chains {_RETRY_THIN} times as long, thinned": is_slow,
-        }
-        _messages.log.warning(
-            "The sampler had %s. Retrying once with %s.",
-            ", ".join(health.problems),
-            " and ".join(remedy for remedy, chosen in remedies.items() if chosen),
-        )
-        del result
-        options["tune"] = max(options["tune"], _RETRY_TUNE)
-        options["target_accept"] = careful if diverged else options["target_accept"]
-        return self._attempt(
-            refine(density, rough), options, stand_in, _RETRY_THIN if is_slow else length
-        )[0]
-
-    def _attempt(
+    def _with_retries(
         self, density: Density, options: dict[str, Any], stand_in: Surrogate | None, length: int
+    ) -> Result | None:
+        """Sample until a run is clean or nothing more would help; None if the stand-in is poor."""
+        own, rows = self.settings.nuts, 0 if stand_in else self.rows
+        attempt = Attempt(density, options | own, length, rows, own.get("maxdepth", _RETRY_DEPTH))
+        while True:
+            result, rough = self._run(attempt, stand_in)
+            retry = result and attempt.after(result.health, result.stats, rough, self.suspects_of)
+            if not retry:
+                return result
+            del result
+            attempt = replace(retry[0], density=refine(retry[0].density, retry[1], self.cores))
+            said = ", ".join(attempt.earlier[-1].problems), " and ".join(attempt.remedies)
+            _messages.log.warning("The sampler had %s. Retrying with %s.", *said)
+
+    def _run(
+        self, attempt: Attempt, stand_in: Surrogate | None
     ) -> tuple[Result | None, np.ndarray]:
-        """Run chains ``length`` times as long as asked; also return a few draws' coordinates."""
-        run: Run | None = nuts.run(
-            density, self.rng, **options | {"draws": options["draws"] * length}
-        )
-        assert run is not None
-        rough, draws = run.sample(200), options["draws"]
+        """Return a run's result, and some of its draws' coordinates."""
+        density, options, length = attempt.density, attempt.options, attempt.length
+        draws = options["draws"]
+        whole = nuts.run(density, self.rng, **options | {"draws": draws * length})
+        rough = whole.sample(int(np.clip(_MOST_ROUGH_VALUES // density.size, 200, 4000)))
         facts = {"tuning_steps": options["tune"], "target_accept": options["target_accept"]}
-        if stand_in is None:
-            run = run.thinned(length)
-        else:
-            run, facts["surrogate_share"] = stand_in.corrected(run, density, draws, self.rng)
-            if run is None:
-                return None, rough
+        run: Run | None = whole.thinned(length)
+        if stand_in is not None:
+            run, facts["surrogate_share"] = stand_in.corrected(whole, density, draws, self.rng)
+        del whole
+        if run is None:
+            return None, rough
         values = np.empty((density.size, len(run.draws) * draws))
         for first in range(0, values.shape[1], draws):
             # Each chain is let go once it has been read.
@@ -150,8 +144,9 @@ class Sampler:
             for start in range(0, draws, 128):
                 part = density.values(chain[start : start + 128])
                 values[:, first + start : first + start + len(part)] = part.T
+        facts["modes"] = 1 + modes.unvisited(self.rivals, values[: density.target.coefficients].T)
         posterior = self.finish(density.target.variables(values))
-        health = diagnose(posterior.draws.values(), options["chains"], run.stats)
+        health = diagnose(posterior.draws.values(), options["chains"], run.stats, facts["modes"])
         return Result(posterior, run.stats, health, facts | {"inference_library": "nutpie"}), rough
 
     def _options(self, density: Density) -> dict[str, Any]:
@@ -159,6 +154,7 @@ class Sampler:
         # Whitening does most of a warm-up's work.
         return {
             "adaptation": "diag",
+            "maxdepth": _FIRST_DEPTH,
             "target_accept": 0.8 if is_near_normal else 0.9 if self.rows > _FEW_ROWS else 0.95,
             "tune": int(settings.tune or (150 if is_near_normal else 250)),
             "draws": int(settings.draws),

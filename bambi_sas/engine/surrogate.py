@@ -21,8 +21,8 @@ _ROWS_A_COEFFICIENT = 5
 _MOST_COEFFICIENTS = 700
 # Weights are poor below this effective share of the draws, or with a tail heavier than this.
 LEAST_SHARE, _MOST_K = 0.3, 0.5
-# Weights whose logs have a smaller SD move no mean by more than that many SDs.
-_NEGLIGIBLE = 0.02
+# Weights are left out if their logs' SD is mild, and they can move no estimate by this many SDs.
+_MILD, _NEGLIGIBLE = 0.25, 0.06
 _FIRST_WEIGHTS = 256
 # Where the stand-in puts a coefficient this many SDs out, the truth may be so many nats likelier.
 _DEPTH, _MOST_EXCESS = 3.0, 1.5
@@ -31,7 +31,7 @@ _DEPTH, _MOST_EXCESS = 3.0, 1.5
 def may_pay(rows: int, coefficients: int) -> bool:
     """Say whether a stand-in is worth trying: whether it is much cheaper than the rows."""
     is_large = rows >= max(_LEAST_ROWS, _ROWS_A_COEFFICIENT * coefficients)
-    return is_large and coefficients <= _MOST_COEFFICIENTS and coefficients**2 <= 40 * rows
+    return is_large and coefficients <= _MOST_COEFFICIENTS and coefficients**2 <= 16 * rows
 
 
 class Quadratic(NamedTuple):
@@ -86,7 +86,9 @@ class Surrogate:
         here, (up, down) = slopes[0], np.split(np.nan_to_num(slopes[1:]), 2)
         curvature = (down - up) @ steps.T / 2
         values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
-        root = linalg.solve_triangular(steps, vectors * np.sqrt(np.maximum(values, 0)))
+        root = linalg.solve_triangular(
+            steps, vectors * np.sqrt(np.maximum(values, 0)), check_finite=False
+        )
         slope = here + ((up + down) / 2 - here).sum(axis=0)
         return cls(exact, Quadratic(centre, slope, root @ root.T), steps, cores)
 
@@ -126,14 +128,13 @@ class Surrogate:
     ) -> tuple[Run | None, float]:
         """Return ``draws`` a chain from the exact posterior, or None; and the weights' share."""
         points = density.coefficients(np.vstack(run.draws))
-        is_first = np.arange(len(points)) % max(len(points) // _FIRST_WEIGHTS, 1) == 0
-        log_weights = np.empty(len(points))
-        log_weights[is_first] = first = self.log_weights(points[is_first])
         if not self.excess(points) < _MOST_EXCESS:
             return None, 0.0
-        if first.std() < _NEGLIGIBLE:
-            return run.thinned(len(run.draws[0]) // draws), float(np.exp(-first.var()))
-        log_weights[~is_first] = self.log_weights(points[~is_first])
+        few = points[:: max(len(points) // _FIRST_WEIGHTS, 1)]
+        gaps = self.exact(few, True, self.cores) - self.function(few, True)
+        if gaps[:, 0].std() < _MILD and _worst_shift(few, gaps[:, 1:]) < _NEGLIGIBLE:
+            return run.thinned(len(run.draws[0]) // draws), float(np.exp(-gaps[:, 0].var()))
+        log_weights = self.log_weights(points)
         weights = np.exp(log_weights - log_weights.max())
         share = float(weights.mean() ** 2 / np.mean(weights**2))
         # However their tail is shaped, weights that are all small do no harm.
@@ -144,3 +145,16 @@ class Surrogate:
         running = weights.reshape(len(run.draws), -1).cumsum(axis=1)
         marks = (np.arange(draws) + rng.uniform(size=(len(running), 1))) / draws * running[:, -1:]
         return run.taken(np.array(list(map(np.searchsorted, running, marks)))), share
+
+
+def _worst_shift(points: np.ndarray, slopes: np.ndarray) -> float:
+    """Bound how far weights move anything that depends on one linear combination, in its SDs.
+
+    The bound is the SD of the part of the log weights that follows that combination. Their
+    ``slopes`` give it: it is the mean slope, and a third of the rest's variance, since what a
+    quadratic leaves is mostly cubic.
+    """
+    deviations = (points - points.mean(axis=0)) / np.sqrt(len(points))
+    mean = slopes.mean(axis=0)
+    rest = np.linalg.norm((slopes - mean) @ deviations.T, 2) ** 2 / len(points)
+    return float(np.sqrt(np.sum((deviations @ mean) ** 2) + rest / 3))

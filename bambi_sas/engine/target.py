@@ -46,6 +46,10 @@ class Target:
         If not, the "likelihood" is the whole of a PyMC model.
     groups : list of slice
         Where the group effects lie.
+    levels : list of int
+        Where the intercepts and the constant parameters lie.
+    funnels : Function, optional
+        What moves a position before anything else reads it.
     """
 
     priors: Priors
@@ -58,6 +62,8 @@ class Target:
     variables: Callable[[np.ndarray], dict[str, np.ndarray]]
     is_packed: bool = True
     groups: list[slice] = field(default_factory=list)
+    levels: list[int] = field(default_factory=list)
+    funnels: Function | None = None
 
 
 def of_design(
@@ -65,9 +71,8 @@ def of_design(
     columns: dict[Term, Sparse],
     seen: Observations,
     information: dict[str, np.ndarray],
-    compiled: Function | None = None,
 ) -> Target:
-    """Return a design's fast density, or raise `Unpackable`. Its likelihood may be ``compiled``."""
+    """Return a design's fast density, or raise `Unpackable`."""
     if design.options.potentials:
         raise Unpackable("it has potentials")
     blocks = [block.pack(information) for block in design.blocks]
@@ -105,13 +110,14 @@ def of_design(
     return Target(
         priors,
         _joints(joints, slices, priors.a) if joints else None,
-        compiled or likelihood.likelihood_of(design, columns, seen),
+        likelihood.likelihood_of(design, columns, seen),
         edges[len(terms)],
         joined(lambda e: e.start),
         joined(lambda e: e.width),
         slices,
         variables,
         groups=[slices[term.label] for term in design.groups],
+        levels=[slices[n].start for n, t in terms.items() if not t.plan.parts + t.plan.grouping],
     )
 
 

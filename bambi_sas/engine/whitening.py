@@ -4,9 +4,10 @@ NUTS then starts in the right place with the right metric, and needs only a shor
 axes are a change of variables, so poor ones cost time but never bias the draws.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import optimize
-from scipy.sparse import linalg
 
 from bambi_sas.engine.density import Axes, Density
 
@@ -20,7 +21,7 @@ _POINTS = 8
 _LEAST_CURVATURE = 0.1
 
 
-def whiten(density: Density) -> Density:
+def whiten(density: Density, cores: int) -> Density:
     """Return the density along better axes."""
     origin, _, _, scale = density.axes
     if not np.isfinite(density(np.zeros(density.size))[0]):
@@ -36,33 +37,38 @@ def whiten(density: Density) -> Density:
     directions[np.arange(len(dense)), dense] = scale[dense]
     density = density.along(Axes(origin, directions, elements, scale[elements]))
 
-    probes = np.random.default_rng(0).standard_normal((_POINTS, density.size))
     best, most = density, -np.inf
     for attempt, steps in enumerate(_CLIMBS):
-        moved = _climb(density, steps)
+        moved = climb(density, steps)
         density = _centred(density, moved)
         # The first axes may be a million times too long; later ones are near the right length.
-        directions, hessian = _curvature(density, 0 * probes[:1], 1e-2 if attempt else 1e-6)
+        directions, hessian = _curvature(density, 0 * moved[None], 1e-2 if attempt else 1e-6, cores)
         values, vectors = np.linalg.eigh(hessian)
         values = np.maximum(np.abs(values), _LEAST_CURVATURE)
         density = _turned(density, directions, values, vectors)
         # Heavy tails let the climb end on a spike that is tall but holds nothing, so keep the
         # axes that cover the most mass.
-        height = np.median([density(probe)[0] for probe in probes])
-        mass = height + np.linalg.slogdet(density.axes.directions[:, dense])[1]
-        if not mass < most:
+        if not (mass := log_mass(density, cores)) < most:
             best, most = density, mass
         if attempt and np.all(np.abs(np.log(values)) < 1.5) and np.abs(moved).max() < 2:
             break
     return best
 
 
-def refine(density: Density, draws: np.ndarray) -> Density:
+def log_mass(density: Density, cores: int) -> float:
+    """Return, roughly and up to a constant, the log of the probability that its axes cover."""
+    probes = np.random.default_rng(0).standard_normal((_POINTS, density.size))
+    height = np.median(density.many(np.vstack([probes, -probes]), cores)[0])
+    dense = np.delete(density.axes.directions, density.axes.elements, axis=1)
+    return float(height + np.linalg.slogdet(dense)[1])
+
+
+def refine(density: Density, draws: np.ndarray, cores: int) -> Density:
     """Return the density along axes that suit some rough draws, given in its coordinates."""
-    directions, hessian = _curvature(density, draws[:_POINTS], 1e-2)
+    directions, hessian = _curvature(density, draws[:_POINTS], 1e-2, cores)
     values, vectors = np.linalg.eigh(hessian)
     # Both estimate the mean curvature, and the gradients' variance is never near zero by chance.
-    slopes = np.array([density(draw)[1] for draw in draws]) @ directions.T @ vectors
+    slopes = density.many(draws[:200], cores)[1] @ directions.T @ vectors
     values = np.maximum(np.abs(values), 0.5 * slopes.var(axis=0))
     centred = _centred(density, draws.mean(axis=0))
     return _turned(centred, directions, values, vectors) if np.all(values > 0) else centred
@@ -82,7 +88,7 @@ def _turned(
     return density.along(density.axes._replace(directions=density.axes.displace(unit)))
 
 
-def _climb(density: Density, steps: int) -> np.ndarray:
+def climb(density: Density, steps: int) -> np.ndarray:
     """Return coordinates near the mode."""
     origin = np.zeros(density.size)
     base = density(origin)[0]
@@ -97,29 +103,49 @@ def _climb(density: Density, steps: int) -> np.ndarray:
     return best if density(best)[0] >= base else origin
 
 
-def _curvature(density: Density, points: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
+def _curvature(
+    density: Density, points: np.ndarray, step: float, cores: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the dense directions, a row each, and the mean curvature along them at ``points``."""
     size, dense = density.size, len(density.axes.directions)
+    unshifted = density.many(points, cores)[1]
 
-    def gradient(shift: np.ndarray | float) -> np.ndarray:
-        return np.add.reduce([density(point + shift)[1] for point in points]) / len(points)
-
-    unshifted = gradient(0.0)
-
-    def curvature(direction: np.ndarray) -> np.ndarray:
-        length = step / (np.linalg.norm(direction) or 1.0)
-        return (unshifted - gradient(length * direction)) / length
+    def curvature(directions: np.ndarray) -> np.ndarray:
+        lengths = step / (np.linalg.norm(directions, axis=1, keepdims=True) + 1e-100)
+        changes = (
+            here - density.many(point + lengths * directions, cores)[1]
+            for point, here in zip(points, unshifted, strict=True)
+        )
+        return sum(changes) / (len(points) * lengths)
 
     directions = np.eye(dense, size)
-    hessian = np.array([curvature(direction) for direction in directions])
+    hessian = curvature(directions)
     if size > dense:
         # Let the group effects move to their best values along each dense direction.
-        among_groups = linalg.LinearOperator(
-            (size - dense, size - dense),
-            lambda v: curvature(np.concatenate([np.zeros(dense), v]))[dense:],
-            dtype=float,
+        directions[:, dense:] = -_solved(
+            lambda v: curvature(np.pad(v, [(0, 0), (dense, 0)]))[:, dense:], hessian[:, dense:]
         )
-        for direction, coupling in zip(directions, hessian[:, dense:], strict=True):
-            direction[dense:] = -linalg.cg(among_groups, coupling, rtol=1e-2, maxiter=20)[0]
-        hessian = np.array([curvature(direction) for direction in directions]) @ directions.T
+        hessian = curvature(directions) @ directions.T
     return directions, (hessian + hessian.T) / 2
+
+
+def _solved(times: Callable[[np.ndarray], np.ndarray], right: np.ndarray) -> np.ndarray:
+    """Roughly solve for each row of ``right``, by conjugate gradients.
+
+    SciPy's take one at a time, and so would read the data once for each.
+    """
+    x, rest, direction = 0 * right, right.copy(), right.copy()
+    size = np.sum(rest**2, axis=1)
+    enough, rows = 1e-4 * size, np.flatnonzero(size > 0)
+    for _ in range(20):
+        if not len(rows):
+            break
+        product = times(direction[rows])
+        along = np.sum(product * direction[rows], axis=1)
+        rate = np.divide(size[rows], along, out=0 * along, where=along > 0)[:, None]
+        x[rows] += rate * direction[rows]
+        rest[rows] -= rate * product
+        last, size = size, np.sum(rest**2, axis=1)
+        direction[rows] = rest[rows] + (size[rows] / last[rows])[:, None] * direction[rows]
+        rows = rows[(size[rows] > enough[rows]) & (along > 0)]
+    return x

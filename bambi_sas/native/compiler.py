@@ -107,6 +107,7 @@ class Table:
             np.int64,
         )
         self.address = self.array.ctypes.data
+        self.nbytes = sum(array.nbytes for array in self._arrays)
 
     def reader(self) -> tuple[str, dict[str, Any]]:
         """Return source that rebuilds the records from a pointer ``table``, and their types."""

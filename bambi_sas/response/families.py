@@ -94,10 +94,16 @@ HURDLE = Role(lambda *_: 0.5, "logit", 1.5, 1.0, 1.0, 0.2, meaning="chance of ze
 _MU, _POSITIVE_MU, _POSITIVE = _location("identity"), _location("log"), (0.0, math.inf)
 _SCALE = Role(lambda centre, spread: spread, meaning="scale")
 _RELATIVE_SCALE = Role(lambda centre, spread: math.asinh(spread / centre), meaning="scale")
+# With a scale far above the data's, or very heavy tails, a Box-Cox distribution is mostly cut off
+# and has spurious modes. So these priors are tighter than the others of their kind.
+_BOX_COX_SCALE = Role(
+    lambda centre, spread: math.asinh(spread / centre) / 2, "log", 0.8, meaning="scale"
+)
 _SKEW = Role(lambda *_: 0.0, "identity", 0.5, 0.25, 0.25, 2.34, True, "skew")
 _TAIL = Role(lambda *_: 1.0, "log", 0.5, 0.25, 0.1, 0.65, True, "tails")
 _DEGREES = Role(lambda *_: 12.0, "log", 1.0, 0.25, 0.25, 0.05, True, "tails")
-_POWER = Role(lambda *_: 0.5, "identity", 2.0, 0.5, 0.5, 0.03, True, "skew")
+_BOX_COX_DEGREES = Role(lambda *_: 15.0, "log", 0.75, 0.2, 0.1, 0.05, True, "tails")
+_POWER = Role(lambda *_: 0.5, "identity", 1.25, 0.5, 0.25, 0.03, True, "skew")
 exp = np.exp
 
 FAMILIES = {
@@ -122,14 +128,14 @@ FAMILIES = {
         log_beyond=graph_tails.student,
     ),
     "bccg": Family(
-        {"mu": _POSITIVE_MU, "sigma": _RELATIVE_SCALE, "nu": _POWER},
+        {"mu": _POSITIVE_MU, "sigma": _BOX_COX_SCALE, "nu": _POWER},
         BoxCoxLaw,
         BCCG,
         kernels=(box_cox_kernel.box_cox_normal, box_cox_kernel.box_cox_normal_tail),
         support=_POSITIVE,
     ),
     "bct": Family(
-        {"mu": _POSITIVE_MU, "sigma": _RELATIVE_SCALE, "nu": _POWER, "tau": _DEGREES},
+        {"mu": _POSITIVE_MU, "sigma": _BOX_COX_SCALE, "nu": _POWER, "tau": _BOX_COX_DEGREES},
         BoxCoxLaw,
         BCT,
         kernels=(box_cox_kernel.box_cox_t, box_cox_kernel.box_cox_t_tail),

@@ -1,0 +1,92 @@
+"""What to try next after a poor run, if anything is worth its cost."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bambi_sas.engine import funnels
+from bambi_sas.engine.density import Density
+from bambi_sas.engine.diagnostics import SHORT_RUN, Diagnostics
+
+_MOST_RETRIES = 3
+_TUNE = 500
+# How much shorter a retry's steps are, and how much longer its chains.
+_SHORTER, _LONGER = 2.5, 3
+# The steps a draw that a retry may aim at, times the rows that each step costs as much as.
+_MOST_WORK = 450_000
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One run: nutpie's ``options``, and chains that are ``length`` times as long as asked.
+
+    Attributes
+    ----------
+    rows : int
+        Those that each step reads.
+    deepest : int
+        The limit of depth for a retry.
+    earlier : tuple of Diagnostics
+        Of the runs before it.
+    remedies : tuple of str
+        What it does that the last run did not.
+    """
+
+    density: Density
+    options: dict[str, Any]
+    length: int
+    rows: int
+    deepest: int
+    earlier: tuple[Diagnostics, ...] = ()
+    remedies: tuple[str, ...] = ()
+
+    @property
+    def is_long(self) -> bool:
+        """Whether it has enough draws for a poor R-hat to mean anything."""
+        return self.options["draws"] * self.options["chains"] >= SHORT_RUN
+
+    def _is_futile(self, health: Diagnostics) -> bool:
+        last = self.earlier[-1].divergences if self.earlier else 0
+        has_worsened = last and health.divergences > 2 * last + 20
+        is_stuck = health.is_hopeless and (health.is_stalled or bool(self.earlier))
+        return bool(len(self.earlier) == _MOST_RETRIES or has_worsened or is_stuck)
+
+    def after(
+        self,
+        health: Diagnostics,
+        stats: dict[str, np.ndarray],
+        draws: np.ndarray,
+        suspects_of: Callable[[np.ndarray], funnels.Suspects | None],
+    ) -> tuple["Attempt", np.ndarray] | None:
+        """Return the next run, and this one's ``draws`` in its coordinates; or None to stop."""
+        if not health.problems or self._is_futile(health):
+            return None
+        density, length, remedies = self.density, self.length, []
+        if health.divergences and self.rows:
+            density, draws = funnels.straightened(density, draws, suspects_of)
+            remedies += ["its funnels straightened"] * (density is not self.density)
+        if health.is_hopeless and self.is_long and not remedies:
+            return None
+
+        options = self.options | {
+            "tune": max(self.options["tune"], _TUNE),
+            "maxdepth": self.deepest,
+        }
+        most_steps = np.clip(_MOST_WORK / (self.rows + 10 * density.size), 80, 600)
+        room = most_steps / (stats["n_steps"].mean() * length)
+        if health.divergences and room >= _SHORTER:
+            options["max_step_size"] = np.median(stats["step_size"]) / _SHORTER
+            options["target_accept"] = max(options["target_accept"], 0.99)
+            remedies.append("smaller steps")
+        elif health.mixes_slowly and health.is_stalled and self.options["maxdepth"] < self.deepest:
+            remedies.append("longer paths")
+        elif health.mixes_slowly and self.is_long and 1.5 * room >= _LONGER:
+            length *= _LONGER
+            remedies.append(f"chains {length} times as long, thinned")
+        if not remedies:
+            return None
+        earlier = (*self.earlier, health)
+        retry = Attempt(density, options, length, self.rows, self.deepest, earlier, (*remedies,))
+        return retry, draws
