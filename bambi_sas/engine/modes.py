@@ -7,6 +7,8 @@ from bambi_sas.engine import whitening
 from bambi_sas.engine.density import Density
 
 _STARTS = 8
+# In prior SDs. Other modes are narrow ones that reach most rows with a heavy tail.
+_RANGES = {"location": (-0.5, 0.5), "scale": (-1.2, -0.6), "tails": (-2.0, -1.0)}
 # A well-suited family has its intercepts within this many prior SDs of where they started.
 _USUAL = 1.5
 # A mode with less than this log share of the best one's mass doesn't matter.
@@ -18,15 +20,16 @@ _LEAST_HEIGHT = -20.0
 def best_of(density: Density, cores: int) -> tuple[Density, list[np.ndarray]]:
     """Return the density whitened at its main mode, and the coefficients at any that rival it."""
     first, target = whitening.whiten(density, cores), density.target
-    levels, origin = target.levels, np.zeros((1, density.size))
+    levels, origin = list(target.levels), np.zeros((1, density.size))
     start, scale = target.start[levels], target.scale[levels]
     if len(levels) < 3 or np.all(np.abs(first.axes.origin[levels] - start) < _USUAL * scale):
         return first, []
     found, height = [first], first(origin[0])[0]
+    low, high = np.array([_RANGES.get(meaning, (-1, 1)) for meaning in target.levels.values()]).T
     for point in stats.qmc.Sobol(len(levels), rng=0).random(_STARTS):
         position = first.axes.origin.copy()
-        position[levels] = start + (2 * point - 1) * np.where(start == 0, scale, scale / 2)
-        trial = first.along(first.axes._replace(origin=position))
+        position[levels] = start + (low + point * (high - low)) * scale
+        trial = density.along(density.axes._replace(origin=position))
         end = whitening.climb(trial, 60)
         position = trial.axes.position(end)
         if trial(end)[0] > height + _LEAST_HEIGHT and _is_new(position, found):

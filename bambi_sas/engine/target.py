@@ -46,8 +46,8 @@ class Target:
         If not, the "likelihood" is the whole of a PyMC model.
     groups : list of slice
         Where the group effects lie.
-    levels : list of int
-        Where the intercepts and the constant parameters lie.
+    levels : dict of int to str
+        Where each intercept and constant parameter lies, and its `Role.meaning`.
     funnels : Function, optional
         What moves a position before anything else reads it.
     """
@@ -62,7 +62,7 @@ class Target:
     variables: Callable[[np.ndarray], dict[str, np.ndarray]]
     is_packed: bool = True
     groups: list[slice] = field(default_factory=list)
-    levels: list[int] = field(default_factory=list)
+    levels: dict[int, str] = field(default_factory=dict)
     funnels: Function | None = None
 
 
@@ -117,7 +117,11 @@ def of_design(
         slices,
         variables,
         groups=[slices[term.label] for term in design.groups],
-        levels=[slices[n].start for n, t in terms.items() if not t.plan.parts + t.plan.grouping],
+        levels={
+            slices[name].start: design.roles[term.parameter].meaning
+            for name, term in terms.items()
+            if not term.plan.parts + term.plan.grouping
+        },
     )
 
 
