@@ -16,6 +16,7 @@ from bambi_sas.native.lanes import BLOCK, FIRST, OUT, SIDE, SLOPE, STEP, Y
 # The rest of a block's header. A density's address is 0 for intervals, and -1 for a hurdle's zeros.
 DENSITY, TAIL, PARAMETERS, FOLDS, IS_TRUNCATED, HAS_HURDLE = range(CONTEXT, CONTEXT + 6)
 KNOWN_LANES = 5
+_LOGIT, _SHARE = lanes.SCRATCH[:2]
 
 
 @simd.strict
@@ -81,9 +82,8 @@ def _mass(
 
 
 @simd.strict
-def recorded(work: np.ndarray, rows: int, gradients: bool, context: int) -> None:
-    """Give the log probability of what was recorded."""
-    header = numba.carray(simd.at(context), HAS_HURDLE + 1, np.int64)
+def _continuous(header: np.ndarray, work: np.ndarray, rows: int, gradients: bool) -> None:
+    """Give the log probability under the family, as if there were no hurdle."""
     results, known = np.empty((4, 1 + header[PARAMETERS] * gradients, BLOCK)), np.empty((4, BLOCK))
     for j in range(4):
         lanes.copy(known[j], 0, work, Y + j * BLOCK, rows)
@@ -100,21 +100,36 @@ def recorded(work: np.ndarray, rows: int, gradients: bool, context: int) -> None
             for i in range(rows):
                 found[j, i] -= results[1, j, i]
     lanes.copy(work, Y, known[0], 0, rows)
-    if header[HAS_HURDLE]:
-        logit, share = work[FIRST + STEP * header[PARAMETERS] :], known[1]
-        for i in range(rows):
-            small = simd.exp(-abs(logit[i]))
-            log_cleared = -max(logit[i], 0.0) - simd.log(1.0 + small, small)
-            known[2, i] = (1.0 if logit[i] > 0.0 else small) / (1.0 + small)
-            known[3, i] = log_cleared
-        for i in range(rows):
-            zero = logit[i] if work[lanes.HAS_ZERO + i] else -math.inf
-            small = simd.whole_exp(-abs(found[0, i] - zero))
-            share[i] = (1.0 if found[0, i] > zero else small) / (1.0 + small)
-            found[0, i] = known[3, i] + max(found[0, i], zero) + simd.log(1.0 + small, small)
-            logit[SLOPE + i] = 1.0 - share[i] - known[2, i]
-        for j in range(1, len(found)):
-            for i in range(rows):
-                found[j, i] *= share[i]
     for j in range(len(found)):
         lanes.copy(work, FIRST + STEP * (j - 1) + SLOPE if j else OUT, found[j], 0, rows)
+
+
+@simd.strict
+def recorded(work: np.ndarray, rows: int, gradients: bool, context: int) -> None:
+    """Give the log probability of what was recorded."""
+    header = numba.carray(simd.at(context), HAS_HURDLE + 1, np.int64)
+    if header[DENSITY] > 0 and not (header[FOLDS] or header[IS_TRUNCATED]):
+        simd.call(header[DENSITY], simd.address(work), rows, np.int64(gradients), 0)
+    else:
+        _continuous(header, work, rows, gradients)
+    if not header[HAS_HURDLE]:
+        return
+    hurdle = FIRST + STEP * header[PARAMETERS]
+    lanes.copy(work, _LOGIT, work, hurdle, rows)
+    for i in range(rows):
+        work[_SHARE + i] = 1.0
+    # A row with a density can't be a zero. For another, weigh the odds of one against the family.
+    for i in range(rows if header[DENSITY] <= 0 else 0):
+        zero, own = work[_LOGIT + i] if work[lanes.HAS_ZERO + i] else -math.inf, work[OUT + i]
+        small = simd.whole_exp(-abs(own - zero))
+        work[_SHARE + i] = (1.0 if own > zero else small) / (1.0 + small)
+        work[OUT + i] = max(own, zero) + simd.log(1.0 + small, small)
+    for j in range(header[PARAMETERS] if gradients and header[DENSITY] <= 0 else 0):
+        for i in range(rows):
+            work[np.uint64(FIRST + STEP * j + SLOPE + i)] *= work[_SHARE + i]
+    for i in range(rows):
+        logit = work[_LOGIT + i]
+        small = simd.exp(-abs(logit))
+        work[OUT + i] -= max(logit, 0.0) + simd.log(1.0 + small, small)
+        work[_LOGIT + i] = 1.0 - work[_SHARE + i] - (1.0 if logit > 0.0 else small) / (1.0 + small)
+    lanes.copy(work, hurdle + SLOPE, work, _LOGIT, rows)
