@@ -102,8 +102,8 @@ class Sampler:
             if not share >= surrogate.LEAST_SHARE:
                 return None
             density = refine(exact.with_likelihood(stand_in.function), draws, self.cores)
-            # Longer chains make up for uneven weights.
-            length = 1 + (share < 0.6)
+            # Longer chains make up for uneven weights, and cost little beside very many rows.
+            length = 1 + (share < 0.6 or (self.is_pooled and self.rows >= 2 * density.size**2))
         return self._with_retries(density, self._options(density), stand_in, length)
 
     def _with_retries(

@@ -132,8 +132,11 @@ class Surrogate:
             return None, 0.0
         few = points[:: max(len(points) // _FIRST_WEIGHTS, 1)]
         gaps = self.exact(few, True, self.cores) - self.function(few, True)
-        if gaps[:, 0].std() < _MILD and _worst_shift(few, gaps[:, 1:]) < _NEGLIGIBLE:
-            return run.thinned(len(run.draws[0]) // draws), float(np.exp(-gaps[:, 0].var()))
+        if gaps[:, 0].std() < _MILD:
+            run = run.thinned(len(run.draws[0]) // draws)
+            if _worst_shift(few, gaps[:, 1:]) < _NEGLIGIBLE:
+                return run, float(np.exp(-gaps[:, 0].var()))
+            points = density.coefficients(np.vstack(run.draws))
         log_weights = self.log_weights(points)
         weights = np.exp(log_weights - log_weights.max())
         share = float(weights.mean() ** 2 / np.mean(weights**2))
