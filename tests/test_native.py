@@ -10,7 +10,7 @@ from scipy import special as scipy_special
 from scipy import stats
 
 from bambi_sas.distribution.laws import StudentLaw
-from bambi_sas.native import order, pareto, special
+from bambi_sas.native import order, pareto, pooling, special
 
 Z = np.r_[8 * np.random.default_rng(0).normal(size=3000), 0, -1e3, -1e100, np.inf, -np.inf]
 
@@ -53,3 +53,12 @@ def test_pareto_smoothing_is_arvizs(draws, efficiency):
     elpd, found = pareto.smooth(log_p, efficiency)
     np.testing.assert_allclose(found, k, atol=1e-8)
     np.testing.assert_allclose(elpd, scipy_special.logsumexp(weights + log_p, axis=1), atol=1e-8)
+
+
+@pytest.mark.parametrize("spread", [0, 1e-3, 0.05, 0.12, 0.3, 2])
+def test_pooled_tails_match_scipy(spread):
+    centres = np.r_[-30, np.linspace(-6, 6, 41), 0.01, 12][:, None]
+    z = centres + spread * (np.random.default_rng(0).gamma(4, 0.5, (len(centres), 500)) - 2)
+    log_tail, side = pooling.log_tails(z)
+    expected = scipy_special.logsumexp(scipy_special.log_ndtr(-side * z), axis=1) - np.log(500)
+    np.testing.assert_allclose(log_tail[:, 0], expected, rtol=0, atol=1e-9)

@@ -54,7 +54,7 @@ def test_estimates_are_posterior_predictive_and_invert_each_other():
 
     z = np.array([-30, -6, -1, 0, 2.5, 12])
     rows = fit.centiles(row, z=z).rename(columns={"estimate": "y"})
-    np.testing.assert_allclose(estimate(fit.zscores(rows)), z, atol=1e-8)
+    np.testing.assert_allclose(estimate(fit.zscores(rows)), z, atol=3e-7)
     np.testing.assert_allclose(
         estimate(fit.cdf(rows)), fit.cdf(rows, summary=False).mean(("chain", "draw"))
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from bambi_sas.distribution import roots
 from bambi_sas.distribution.laws import Law
-from bambi_sas.native import special
+from bambi_sas.native import pooling, special
 
 
 class TruncatedLaw(Law):
@@ -130,6 +130,10 @@ class Average:
 
     def of_scores(self, z: np.ndarray) -> np.ndarray:
         """Return the normal score of the mean of the probabilities below ``z``."""
+        if self.axis == -1 and self.weights is None and np.shape(z) == self.shape:
+            log_tail, side = pooling.log_tails(z)
+            if not np.isnan(log_tail).any():
+                return -side * special.score_of_log(log_tail)
         below, above = map(self, special.both_tails(z))
         if np.all(np.minimum(below, above) > 1e-280):
             return special.score_of_tails(np.log(below), np.log(above))
@@ -156,11 +160,23 @@ class MixtureLaw(Law):
         average = self.average
         own = np.broadcast_to(self.law.quantile(z) if own is None else own, average.shape)
         low, high, centre = own.min(**average.along), own.max(**average.along), average(own)
-        spread = np.sqrt(average((own - centre) ** 2))
         centre = np.where(np.isfinite(centre), centre, low)
         # The components' scores at their mean quantile show how wide they are.
         scores = self.law.score(centre)
-        width = np.nan_to_num(spread / np.sqrt(average(np.clip(scores - z, -40, 40) ** 2)), nan=1.0)
-        reach = np.hypot(width, np.nan_to_num(spread, posinf=0.0))
-        guess = centre - np.clip(average.of_scores(scores) - z, -3, 3) * reach
-        return roots.invert(self.score, z, guess, reach, low, high)
+        few = (..., slice(None, None, 1 + average.shape[-1] // 128 * (average.axis == -1)))
+        weights = (
+            None if average.weights is None else np.broadcast_to(average.weights, own.shape)[few]
+        )
+        rough = Average(own[few].shape, average.axis, weights)
+        spread, miss = (
+            np.sqrt(rough(x**2) / rough(1.0))
+            for x in (
+                own[few] - centre,
+                np.clip(np.broadcast_to(scores, own.shape)[few] - z, -40, 40),
+            )
+        )
+        reach = np.hypot(np.nan_to_num(spread / miss, nan=1.0), np.nan_to_num(spread, posinf=0.0))
+        first, is_costly = average.of_scores(scores), average.axis == -1
+        return roots.invert(
+            self.score, z, centre, reach, low, high, first=first, is_costly=is_costly
+        )

@@ -16,6 +16,8 @@ from bambi_sas.native.tails import DEPTH, HALF_LOG_2PI, LOG_TAIL, RATE
 
 MU, LOG_SIGMA, EPS, LOG_DELTA = lanes.parameters(4)
 D_MU, D_LOG_SIGMA, D_EPS, D_LOG_DELTA = (lane + SLOPE for lane in lanes.parameters(4))
+# Scores and quantiles are asked for many times over, so their caller takes the exponentials once.
+NARROWNESS, DELTA = LOG_SIGMA, LOG_DELTA
 _PRECISION, _DELTA, _U, _ROOT, _STRETCHED, _EXP_W = lanes.SCRATCH[:6]
 
 # The trapezoid rule in asinh(z), which suits the expectation of most functions of a normal z.
@@ -43,8 +45,14 @@ def _angle(work: np.ndarray, rows: int) -> None:
         work[_PRECISION + i] = simd.exp(-work[LOG_SIGMA + i])
         work[_DELTA + i] = simd.exp(work[LOG_DELTA + i])
     for i in range(rows):
-        u = (work[Y + i] - work[MU + i]) * work[_PRECISION + i] / work[_DELTA + i]
-        work[_U + i], work[_ROOT + i] = u, _root(u)
+        work[_U + i] = (work[Y + i] - work[MU + i]) * work[_PRECISION + i] / work[_DELTA + i]
+    _bend(work, rows)
+
+
+@simd.inlined
+def _bend(work: np.ndarray, rows: int) -> None:
+    for i in range(rows):
+        work[_ROOT + i] = _root(work[_U + i])
     for i in range(rows):
         work[_STRETCHED + i] = _arcsinh(work[_U + i], work[_ROOT + i])
     for i in range(rows):
@@ -81,8 +89,16 @@ def sinh_arcsinh(work: np.ndarray, rows: int, gradients: bool) -> None:
 
 @simd.strict
 def sinh_arcsinh_score(work: np.ndarray, rows: int, gradients: bool) -> None:
-    """Give the normal score."""
-    _angle(work, rows)
+    """Give the normal score, from ``mu``, ``1 / (sigma * delta)``, ``eps`` and ``delta``."""
+    for i in range(rows):
+        work[_U + i] = (work[Y + i] - work[MU + i]) * work[NARROWNESS + i]
+        work[_DELTA + i] = work[DELTA + i]
+    _bend(work, rows)
+    _score(work, rows)
+
+
+@simd.inlined
+def _score(work: np.ndarray, rows: int) -> None:
     for i in range(rows):
         u, exp_w = work[_U + i], work[_EXP_W + i]
         work[OUT + i] = 0.5 * (exp_w - 1.0 / exp_w) if abs(u) < 1e300 else u * math.inf
@@ -91,7 +107,8 @@ def sinh_arcsinh_score(work: np.ndarray, rows: int, gradients: bool) -> None:
 @simd.strict
 def sinh_arcsinh_tail(work: np.ndarray, rows: int, gradients: bool) -> None:
     """Give the log of the smaller tail."""
-    sinh_arcsinh_score(work, rows, gradients)
+    _angle(work, rows)
+    _score(work, rows)
     for i in range(rows):
         work[DEPTH + i], work[SIDE + i] = abs(work[OUT + i]), math.copysign(1.0, work[OUT + i])
     tails.normal(work, rows, gradients)
@@ -109,15 +126,12 @@ def sinh_arcsinh_tail(work: np.ndarray, rows: int, gradients: bool) -> None:
 
 @simd.strict
 def sinh_arcsinh_quantile(work: np.ndarray, rows: int, gradients: bool) -> None:
-    """Give the value whose normal score is ``sinh(Y)``."""
+    """Give the value whose normal score is ``sinh(Y)``, from what `sinh_arcsinh_score` takes."""
     for i in range(rows):
-        work[_DELTA + i] = simd.exp(-work[LOG_DELTA + i])
-        work[_PRECISION + i] = simd.exp(work[LOG_SIGMA + i] + work[LOG_DELTA + i])
-    for i in range(rows):
-        turn = (work[Y + i] - work[EPS + i]) * work[_DELTA + i]
+        turn = (work[Y + i] - work[EPS + i]) / work[DELTA + i]
         grown = simd.expm1(abs(turn))
         sinh = 0.5 * (grown + grown / (1.0 + grown)) if abs(turn) < simd.MAX_EXPONENT else math.inf
-        work[OUT + i] = work[MU + i] + work[_PRECISION + i] * math.copysign(sinh, turn)
+        work[OUT + i] = work[MU + i] + math.copysign(sinh, turn) / work[NARROWNESS + i]
 
 
 @simd.strict

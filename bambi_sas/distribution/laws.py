@@ -5,6 +5,7 @@ Those with kernels take each positive parameter by its logarithm, as the linear 
 """
 
 import copy
+import functools
 import math
 from abc import ABC, abstractmethod
 from typing import Any, Self
@@ -91,17 +92,26 @@ class NormalLaw(Law):
 class SinhArcsinhLaw(Law):
     """Parameters ``mu, log_sigma, eps, log_delta``."""
 
+    @functools.cached_property
+    def _exponentiated(self) -> tuple[Any, ...]:
+        mu, log_sigma, eps, log_delta = self.parameters
+        return mu, special.exp(np.negative(log_delta), log_sigma), eps, special.exp(log_delta)
+
+    def select(self, mask: np.ndarray) -> "SinhArcsinhLaw":
+        """Return the distributions at the true elements of ``mask``."""
+        return SinhArcsinhLaw(*super().select(mask).parameters)
+
     def log_density(self, x: np.ndarray) -> np.ndarray:
         """Return the log density at ``x``."""
         return lanes.apply(kernel.sinh_arcsinh, (x, *self.parameters))
 
     def score(self, x: np.ndarray) -> np.ndarray:
         """Return the normal score of ``x``."""
-        return lanes.apply(kernel.sinh_arcsinh_score, (x, *self.parameters))
+        return lanes.apply(kernel.sinh_arcsinh_score, (x, *self._exponentiated))
 
     def quantile(self, z: Any) -> np.ndarray:
         """Return the value whose normal score is ``z``."""
-        return lanes.apply(kernel.sinh_arcsinh_quantile, (np.arcsinh(z), *self.parameters))
+        return lanes.apply(kernel.sinh_arcsinh_quantile, (np.arcsinh(z), *self._exponentiated))
 
     def moment(self, order: int) -> np.ndarray:
         """Return the first or second moment about zero (Jones and Pewsey 2009)."""

@@ -208,4 +208,4 @@ class _Pooled(Law):
             rough = roots.invert(_Pooled(few, self.arguments).score, z, guess, reach)
             guess = rough + np.median(found - rough[:, kept], axis=1, keepdims=True)
             reach = slope + 0 * reach
-        return roots.invert(self.score, z, guess, reach)
+        return roots.invert(self.score, z, guess, reach, is_costly=len(rows.frame) > 1000)

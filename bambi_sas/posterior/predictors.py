@@ -22,8 +22,8 @@ from bambi_sas.posterior.posterior import Posterior
 
 NEW_GROUPS = ("error", "population", "typical", "sample")
 MAX_RESULT_BYTES = 4e9
-# Few enough values for the processor's cache.
-_BLOCK_SIZE = 2**16
+# Few enough values for the processor's last cache, and enough to keep threads off Python's lock.
+_BLOCK_SIZE = 2**18
 # Terms are evaluated for so many rows at once.
 _CHUNK_ROWS = 8192
 _CHOICES = (
@@ -312,6 +312,8 @@ def each_block[T](
 ) -> Iterator[tuple[np.ndarray, T]]:
     """Yield the positions of each block's rows, and what ``compute`` gives for it."""
     source = Rows(posterior.design, frame)
+    # Until it has freed one this large, glibc hands each block's arrays back to the system.
+    np.empty(15 * _BLOCK_SIZE)
 
     def work(chunk: Chunk, rows: np.ndarray) -> T:
         with np.errstate(all="ignore"):

@@ -82,11 +82,11 @@ def _true(response: Response, law: Law, arguments: Any, shape: Any, order: int) 
         return lambda x: transform.inverse(x, *own) ** order
 
     if total is None:
-        total = _quadrature(law, power(arguments), *_SHORT_RULE)
+        total = _quadrature(law, power(arguments), *_SHORT_RULE, shape)
     total = np.where(infinite, math.inf, total)
     if (again := ~np.isfinite(total) & ~infinite).any():
         chosen = [np.broadcast_to(values, shape)[again] for values in arguments]
-        total[again] = _quadrature(law.select(again), power(chosen), *_LONG_RULE)
+        total[again] = _quadrature(law.select(again), power(chosen), *_LONG_RULE, (again.sum(),))
     return total
 
 
@@ -111,11 +111,16 @@ def _closed_form(transform: Any, law: Law, arguments: Any, order: int) -> np.nda
     return root**2 - shift * (2 * mean + shift)
 
 
-def _quadrature(law: Law, function: Any, nodes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _quadrature(
+    law: Law, function: Any, nodes: np.ndarray, weights: np.ndarray, shape: tuple[int, ...]
+) -> np.ndarray:
     """Return the mean of a function, or infinity where the nodes end too soon."""
     total = size = ends = 0.0
-    for index, (z, weight) in enumerate(zip(nodes, weights, strict=True)):
-        term = function(law.quantile(z)) * weight
-        total, size = total + term, size + np.abs(term)
-        ends = ends + np.abs(term) if index in (0, len(nodes) - 1) else ends
-    return np.where(ends <= 1e-8 * size, total, math.inf)
+    # As many nodes at a time as stay in the processor's cache.
+    step, leading = max(2**16 // math.prod(shape), 1), (-1, *[1] * len(shape))
+    for start in range(0, len(nodes), step):
+        z, weight = (x[start : start + step].reshape(leading) for x in (nodes, weights))
+        terms = function(law.quantile(z if step > 1 else z.item())) * weight
+        total, size = total + terms.sum(axis=0), size + np.abs(terms).sum(axis=0)
+        ends = ends + (np.abs(terms[0]) if start == 0 else 0.0)
+    return np.where(ends + np.abs(terms[-1]) <= 1e-8 * size, total, math.inf)
