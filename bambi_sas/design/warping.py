@@ -21,7 +21,7 @@ _LEAST_ROWS, _MOST_ROWS = 40, 3000
 # The evidence, in nats, that it takes to leave the favoured scale.
 _MARGIN = 4.0
 # A value this many SDs out would decide a straight line in the scale or the shape by itself.
-_FAR_OUT = 3.5
+_FAR_OUT, _NEAR = 3.5, 2.5
 _PENALTIES = np.exp(np.arange(-14.0, 16.0, 0.5))[:, None]
 
 
@@ -80,8 +80,10 @@ class _Curve:
         return warp, fits[warp][1]
 
     def even(self) -> Warp | None:
-        """Return no warp, or the mildest that leaves no value far out."""
-        return min(self.candidates(), key=lambda warp: max(self.leverage(warp), _FAR_OUT))
+        """Return no warp or, if a value is far out, the mildest that brings it near."""
+        if self.leverage(None) <= _FAR_OUT:
+            return None
+        return min(self.candidates(), key=lambda warp: max(self.leverage(warp), _NEAR))
 
     def steadying(self, residual: np.ndarray) -> np.ndarray:
         """Return weights that allow for noise that changes along x, and for outliers."""

@@ -39,7 +39,7 @@ class Diagnostics:
     @property
     def is_hopeless(self) -> bool:
         """Whether the chains disagree by more than longer ones or smaller steps would mend."""
-        return self.r_hat > 1.3
+        return self.r_hat > 1.7
 
     @property
     def problems(self) -> list[str]:

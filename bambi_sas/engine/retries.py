@@ -12,10 +12,11 @@ from bambi_sas.engine.diagnostics import SHORT_RUN, Diagnostics
 
 _MOST_RETRIES = 3
 _TUNE = 500
+_STRAIGHTENED = "its funnels straightened"
 # How much shorter a retry's steps are, and how much longer its chains.
 _SHORTER, _LONGER = 2.5, 3
 # The steps a draw that a retry may aim at, times the rows that each step costs as much as.
-_MOST_WORK = 450_000
+_MOST_WORK = 650_000
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Attempt:
 
     def _is_futile(self, health: Diagnostics) -> bool:
         last = self.earlier[-1].divergences if self.earlier else 0
-        has_worsened = last and health.divergences > 2 * last + 20
+        has_worsened = last and health.divergences > 2 * last + 20 and health.r_hat > 1.1
         is_stuck = health.is_hopeless and (health.is_stalled or bool(self.earlier))
         return bool(len(self.earlier) == _MOST_RETRIES or has_worsened or is_stuck)
 
@@ -66,7 +67,7 @@ class Attempt:
         density, length, remedies = self.density, self.length, []
         if health.divergences and self.rows:
             density, draws = funnels.straightened(density, draws, suspects_of)
-            remedies += ["its funnels straightened"] * (density is not self.density)
+            remedies += [_STRAIGHTENED] * (density is not self.density)
         if health.is_hopeless and self.is_long and not remedies:
             return None
 
@@ -74,7 +75,7 @@ class Attempt:
             "tune": max(self.options["tune"], _TUNE),
             "maxdepth": self.deepest,
         }
-        most_steps = np.clip(_MOST_WORK / (self.rows + 10 * density.size), 80, 600)
+        most_steps = np.clip(_MOST_WORK / (self.rows + 10 * density.size), 80, 800)
         room = most_steps / (stats["n_steps"].mean() * length)
         if health.divergences and room >= _SHORTER:
             options["max_step_size"] = np.median(stats["step_size"]) / _SHORTER
@@ -85,7 +86,7 @@ class Attempt:
         elif health.mixes_slowly and self.is_long and 1.5 * room >= _LONGER:
             length *= _LONGER
             remedies.append(f"chains {length} times as long, thinned")
-        if not remedies:
+        if not remedies or (self.density.target.funnels and remedies == [_STRAIGHTENED]):
             return None
         earlier = (*self.earlier, health)
         retry = Attempt(density, options, length, self.rows, self.deepest, earlier, (*remedies,))

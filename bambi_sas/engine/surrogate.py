@@ -20,7 +20,8 @@ _LEAST_ROWS = 500
 _ROWS_A_COEFFICIENT = 5
 _MOST_COEFFICIENTS = 700
 # Weights are poor below this effective share of the draws, or with a tail heavier than this.
-LEAST_SHARE, _MOST_K = 0.3, 0.5
+LEAST_SHARE, _MOST_K = 0.3, 0.7
+_EVEN_SHARE = 0.85
 # Weights are left out if their logs' SD is mild, and they can move no estimate by this many SDs.
 _MILD, _NEGLIGIBLE = 0.25, 0.06
 _FIRST_WEIGHTS = 256
@@ -140,8 +141,8 @@ class Surrogate:
         log_weights = self.log_weights(points)
         weights = np.exp(log_weights - log_weights.max())
         share = float(weights.mean() ** 2 / np.mean(weights**2))
-        # However their tail is shaped, weights that are all small do no harm.
-        is_tame = weights.mean() > 0.2 or pareto.smooth(-log_weights[None])[1][0] < _MOST_K
+        # The tail's shape matters only once a few weights stand out.
+        is_tame = share > _EVEN_SHARE or pareto.smooth(-log_weights[None])[1][0] < _MOST_K
         if not (share >= LEAST_SHARE and is_tame):
             return None, share
         # Resampling keeps each chain's order, so repeats count against its effective size.
