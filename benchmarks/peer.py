@@ -9,7 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from formulae.transforms import BSpline
 
-from bambi_sas.formula.smooth import Smooth
+import bambi_sas as sas
 
 PARAMETERS = ["mu", "sigma", "eps", "delta"]
 
@@ -41,7 +41,8 @@ def spline(x: pd.Series) -> np.ndarray:
 
 def smooth(x: pd.Series) -> np.ndarray:
     """Return the columns of our ``s(x)``, so that both sides can fit one model."""
-    return Smooth()(x)
+    model = sas.Model("y ~ s(x)", pd.DataFrame({"x": x, "y": np.sin(np.arange(len(x)))}))
+    return model.parameters["mu"].terms["s(x)"].data
 
 
 def penalty(tau: float) -> bmb.Prior:
