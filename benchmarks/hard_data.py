@@ -1,4 +1,4 @@
-"""Fit awkward data under the default settings: ``python benchmarks/hard_data.py``.
+"""Fit awkward data under the default settings: ``python benchmarks/hard_data.py [FIRST_SEED]``.
 
 A fit is clean if it has no divergence, R-hat <= 1.01 and ESS >= 400. Every other fit must warn.
 """
@@ -29,12 +29,12 @@ FORMULAS = (sas.bf("y ~ x"), sas.bf("y ~ x", "sigma ~ x"))
 REPEATS = 3
 
 
-def main() -> None:
+def main(first_seed: int) -> None:
     """Print the share of clean fits, and fail if it is too low or a bad fit was silent."""
     logging.getLogger("bambi_sas").setLevel(logging.ERROR)
     results = []
     cases = itertools.product(NOISES, SIZES, FORMULAS, range(REPEATS))
-    for seed, (noise, n, formula, _) in enumerate(cases):
+    for seed, (noise, n, formula, _) in enumerate(cases, first_seed):
         rng = np.random.default_rng(seed)
         x = rng.normal(size=n)
         if noise == "high leverage":
@@ -51,8 +51,8 @@ def main() -> None:
     print(table.pivot_table("clean", "noise", "rows", "sum", sort=False).to_string())
     silent = int((~table["clean"] & (table["warning"] == "")).sum())
     print(f"{table['clean'].sum()} of {len(table)} fits clean; {silent} unclean without a warning")
-    sys.exit(int(table["clean"].mean() < 0.95 or silent > 0))
+    sys.exit(int(table["clean"].mean() < 0.98 or silent > 0))
 
 
 if __name__ == "__main__":
-    main()
+    main(int(sys.argv[1]) if sys.argv[1:] else 1000)

@@ -74,7 +74,7 @@ def new_site(brains: pd.DataFrame) -> None:
         rows[site] = {
             "seconds": seconds,
             "mean |z - refit|": (adapted.zscores(own[20:]).estimate - exact).abs().mean(),
-            "unadapted": (fit.zscores(own[20:], new_groups="population").estimate - exact)
+            "unadapted": (fit.zscores(own[20:], new_groups="typical").estimate - exact)
             .abs()
             .mean(),
         }

@@ -16,6 +16,7 @@ import xarray as xr
 from scipy import stats
 
 import bambi_sas as sas
+from bambi_sas.bridge.model import prior_draws
 
 BINS = 10
 
@@ -50,36 +51,55 @@ MODELS: dict[str, tuple[bmb.Formula, dict[str, Any]]] = {
             **SHAPES,
         },
     ),
+    "correlated effects": (
+        sas.bf("y ~ x + (x|p|g)", "sigma ~ (1|p|g)"),
+        {
+            **dict.fromkeys(("Intercept", "x"), normal(1)),
+            **dict.fromkeys(("1|g", "x|g"), normal(HALF)),
+            "sigma": {"Intercept": normal(0.3), "1|g": normal(bmb.Prior("HalfNormal", sigma=0.3))},
+            **SHAPES,
+        },
+    ),
 }
+# With 2,000 rows, the stand-in for the likelihood is in use.
+RUNS = [(name, 150) for name in MODELS] + [
+    ("linear distributional", 2000),
+    ("smooth and groups", 2000),
+]
 
 
 def elements(posterior: xr.Dataset) -> np.ndarray:
     """Return draws by elements, with the variables in alphabetical order."""
     count = posterior.sizes["chain"] * posterior.sizes["draw"]
-    return np.hstack([posterior[name].values.reshape(count, -1) for name in sorted(posterior)])
+    # Degrees of freedom depend on the data, so they have no true value.
+    names = [name for name in sorted(posterior) if not name.endswith("_edf")]
+    return np.hstack([posterior[name].values.reshape(count, -1) for name in names])
 
 
 def calibrate(
-    formula: bmb.Formula, priors: dict[str, Any], count: int, seed: int
+    formula: bmb.Formula, priors: dict[str, Any], n: int, count: int, seed: int
 ) -> dict[str, float]:
     """Fit ``count`` simulated data sets and test each coefficient's ranks."""
     rng = np.random.default_rng(seed)
-    rows = pd.DataFrame({"x": rng.uniform(-2, 2, 150), "g": np.arange(150) % 10})
-    model = sas.Model(formula, rows.assign(y=rng.lognormal(size=150)), priors=priors)
-    truth = sas.Fit(model, model.prior_draws(count, rng)[1])
+    rows = pd.DataFrame({"x": rng.uniform(-2, 2, n), "g": np.arange(n) % 10})
+    model = sas.Model(formula, rows.assign(y=rng.lognormal(size=n)), priors=priors)
+    drawn = prior_draws(model, count, rng)[1].as_dataset()
+    truth = sas.Fit(model, xr.DataTree.from_dict({"posterior": drawn}))
     responses = truth.predict(random_seed=rng).to_numpy()[0]
-    ranks, clean = [], 0
+    ranks, clean, by_stand_in = [], 0, 0
     for y, true in zip(responses, elements(truth.idata.posterior.to_dataset()), strict=True):
         fit = sas.brm(formula, rows.assign(y=y), priors=priors, random_seed=rng, progressbar=False)
         # 399 draws, far enough apart to be independent, give 400 possible ranks.
         draws = elements(fit.idata.posterior.to_dataset())[::10][:399]
         ranks.append((draws < true).sum(axis=0))
         clean += not fit.diagnostics.problems
+        by_stand_in += "surrogate_share" in fit.idata.posterior.attrs
     bins = np.array(ranks) * BINS // 400
     p = [stats.chisquare(np.bincount(column, minlength=BINS)).pvalue for column in bins.T]
     return {
         "data sets": count,
         "clean fits": clean,
+        "by the stand-in": by_stand_in,
         "coefficients": len(p),
         "least p": min(p),
         "Bonferroni p": min(1, min(p) * len(p)),
@@ -91,7 +111,10 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     size = int(sys.argv[1]) if sys.argv[1:] else 1000
-    found = {name: calibrate(*MODELS[name], size, seed) for seed, name in enumerate(MODELS, 1)}
+    found = {
+        f"{name}, {n} rows": calibrate(*MODELS[name], n, size, seed)
+        for seed, (name, n) in enumerate(RUNS, 11)
+    }
     table = pd.DataFrame(found).T
     print(table.round(3).to_string())
     sys.exit(int(table["Bonferroni p"].min() < 0.01))
