@@ -102,6 +102,31 @@ def test_a_skewed_population_matches_simulation(sd):
     assert stats.ks_2samp(drawn, y).pvalue > 0.01
 
 
+@pytest.mark.parametrize("correlation", [0.0, 0.8])
+@pytest.mark.parametrize("family", ["sinhasinh", "t", "bccg"])
+def test_groups_far_wider_than_their_rows_match_quadrature(family, correlation):
+    shape = {"sinhasinh": {"eps": 0.4, "delta": 0.8}, "t": {"nu": 5}, "bccg": {"nu": -1}}[family]
+    values = {"Intercept": 1, "sigma_Intercept": -4, "1|g_sigma": 0.4, "sigma_1|g_sigma": 0.3}
+    formula = sas.bf("y ~ (1|p|g)", "sigma ~ (1|p|g)")
+    fit = fit_at(formula, linear_rows(), family, g_corr=correlation, **values, **shape)
+    row, scores = pd.DataFrame({"g": ["new"]}), np.array([-4, -2, 0, 1, 4])
+    centiles = estimate(fit.centiles(row, z=scores, new_groups="population"))
+
+    a, b = np.meshgrid(*(np.linspace(-8, 8, n) for n in (4001, 81)))
+    mu, y = 1 + 0.4 * a, centiles[:, None, None]
+    sigma = np.exp(-4 + 0.3 * (correlation * a + np.sqrt(1 - correlation**2) * b))
+    below = {
+        "sinhasinh": lambda: special.ndtr(
+            np.sinh(0.4 + 0.8 * np.arcsinh((y - mu) / (0.8 * sigma)))
+        ),
+        "t": lambda: special.stdtr(5, (y - mu) / sigma),
+        "bccg": lambda: special.ndtr((1 - np.exp(mu) / y) / sigma),
+    }[family]()
+    weights = np.exp(-(a**2 + b**2) / 2)
+    found = special.ndtri(np.sum(below * weights, axis=(1, 2)) / weights.sum())
+    np.testing.assert_allclose(found, scores, atol=0.005)
+
+
 def test_known_and_unseen_groups_together(growth, growth_fit):
     rows = growth[:2].assign(site=["site 3", "Mars"])
     with pytest.raises(ValueError, match=r"'site'.*'Mars'.*new_groups"):

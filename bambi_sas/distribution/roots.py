@@ -17,19 +17,19 @@ def invert(
     high: Any = np.inf,
     *,
     first: np.ndarray | None = None,
-    is_costly: bool = False,
+    tolerance: float = 1e-11,
 ) -> np.ndarray:
     """Return where an increasing ``score`` is ``z``, by secants kept inside a bracket.
 
     ``reach`` is roughly the distance over which the score rises by 1. A score is nearly straight,
     so three calls are usually enough; SciPy's bracketing methods need about three times as many.
-    ``first`` is the score of ``guess``, if that is known. The result's score is right to about
-    1e-11 or, if each call ``is_costly``, 1e-7.
+    ``first`` is the score of ``guess``, if that is known. The result's score is right to within
+    ``tolerance``.
     """
     x = np.clip(guess, low, high)
     error = (score(x) if first is None else first) - z
     is_open = np.isfinite(x) & ~np.isnan(error) & (error != 0)
-    last, tolerance = np.ones_like(error), 3e-7 if is_costly else 1e-11
+    last = np.ones_like(error)
     for turn in range(_MOST_STEPS):
         low, high = np.where(error < 0, x, low), np.where(error > 0, x, high)
         better = x - np.clip(error, -(2.0 + turn), 2.0 + turn) * reach

@@ -83,7 +83,7 @@ class Population:
         shares = np.bincount(copies, weights) / weights.sum()
         return cls(posterior, frame.iloc[first[shares > 0]], shares[shares > 0], new_groups)
 
-    def mean(self, compute: Any) -> np.ndarray:
+    def mean(self, compute: Any, for_moments: bool = False) -> np.ndarray:
         """Return the mean over the rows of each array that ``compute`` gives for a `Predictive`."""
 
         def of_block(block: Block) -> np.ndarray:
@@ -92,7 +92,7 @@ class Population:
                     self.shares[part.rows] @ np.broadcast_to(x, part.shape[-2:])
                     for x in compute(part.predictive)
                 ]
-                for _, part in population.integrated(block, None)
+                for _, part in population.integrated(block, None, for_moments)
             ]
             return np.sum(sums, axis=0)
 
@@ -126,7 +126,9 @@ class Population:
             means["zero"] = lambda predictive: predictive.zero
         if not means:
             return {}
-        values = self.mean(lambda predictive: [of(predictive) for of in means.values()])
+        values = self.mean(
+            lambda predictive: [of(predictive) for of in means.values()], "mean" in means
+        )
         found = dict(zip(means, values, strict=True))
         if "sd" in wanted:
             sd = np.sqrt(np.abs(found["square"] - found["mean"] ** 2))
@@ -136,7 +138,7 @@ class Population:
     def _centiles(self, shares: list[float], zero: Any, is_smooth: bool) -> np.ndarray:
         response = self.posterior.design.response
         arguments = [np.median(values).reshape(1, 1) for values in response.arguments(self.frame)]
-        law, shape = _Pooled(self, arguments), (len(shares), self.posterior.size)
+        law, shape = _Pooled(self, arguments, is_smooth), (len(shares), self.posterior.size)
         pooled = Predictive(response, law, law, zero, arguments, shape)
         recording = replace(response.recording, step=0.0) if is_smooth else response.recording
         return recording.record(pooled.true_quantile(ndtri(shares)[:, None]))
@@ -153,8 +155,12 @@ def _share_above(threshold: float, predictive: Predictive) -> Any:
 class _Pooled(Law):
     """All the rows' laws, less any zeros, on the model's scale of a row with ``arguments``."""
 
-    def __init__(self, rows: Population, arguments: list[np.ndarray]) -> None:
+    def __init__(
+        self, rows: Population, arguments: list[np.ndarray], is_smooth: bool = False
+    ) -> None:
         self.rows, self.arguments = rows, arguments
+        # Each step reads every row. A slope is a small difference, so it needs one more.
+        self.tolerance = 3e-7 if is_smooth else 1e-4
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         raise NotImplementedError
@@ -200,12 +206,22 @@ class _Pooled(Law):
             thin = rows.posterior.thinned(40)
             kept = rows.posterior.positions_of(thin)
             exact = _Pooled(replace(rows, posterior=thin), self.arguments)
-            found = roots.invert(exact.score, z[:, kept], guess[:, kept], reach[:, kept])
+            found = roots.invert(
+                exact.score, z[:, kept], guess[:, kept], reach[:, kept], tolerance=1e-6
+            )
             step = 1e-3 * reach[:, kept]
             slope = np.median(
                 step / (exact.score(found + step) - z[:, kept]), axis=1, keepdims=True
             )
-            rough = roots.invert(_Pooled(few, self.arguments).score, z, guess, reach)
+            rough = roots.invert(
+                _Pooled(few, self.arguments).score, z, guess, reach, tolerance=1e-4
+            )
             guess = rough + np.median(found - rough[:, kept], axis=1, keepdims=True)
             reach = slope + 0 * reach
-        return roots.invert(self.score, z, guess, reach, is_costly=len(rows.frame) > 1000)
+        return roots.invert(
+            self.score,
+            z,
+            guess,
+            reach,
+            tolerance=self.tolerance if len(rows.frame) > 1000 else 1e-11,
+        )

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bambi_sas.design.design import Design
+from bambi_sas.distribution.laws import Law
 from bambi_sas.response.links import LINKS
 from bambi_sas.response.predictive import Predictive
 
@@ -45,6 +46,8 @@ class Block:
         Of the predictors over groups that are not known, in the order of the parameters.
     nodes, weights : ndarray, optional
         The standard normal nodes along the leading axis, which have replaced ``covariance``.
+    blur : tuple of ndarray, optional
+        The normal score of the family's error at each node, and the log SD of the location there.
     """
 
     source: Rows
@@ -54,6 +57,7 @@ class Block:
     covariance: dict[tuple[str, str], np.ndarray] | None = None
     nodes: np.ndarray | None = None
     weights: np.ndarray | None = None
+    blur: tuple[np.ndarray, np.ndarray] | None = None
 
     def part(self, rows: Any = slice(None), draws: Any = slice(None)) -> "Block":
         """Return some of its rows and draws."""
@@ -84,16 +88,25 @@ class Block:
         shape = np.broadcast_shapes(self.shape, *map(np.shape, shifts.values()))
         return replace(self, predictors=predictors, shape=shape, covariance=None, **changes)
 
-    @functools.cached_property
-    def predictive(self) -> Predictive:
-        """The distribution of the response."""
+    @property
+    def law(self) -> Law:
+        """The family's distribution, on the model's scale."""
         design, values = self.source.design, []
         for name, role in design.family.roles.items():
             link, usual, eta = design.link(name), LINKS[role.link], self.predictors[name]
             values.append(eta if link is usual else usual.forward(link.inverse(eta)))
+        law = design.family.law(*values)
+        if self.blur is None or design.family.blurred is None:
+            return law
+        return design.family.blurred(law.quantile(self.blur[0]), self.blur[1])
+
+    @functools.cached_property
+    def predictive(self) -> Predictive:
+        """The distribution of the response."""
+        design = self.source.design
         found = Predictive.of(
             design.response,
-            design.family.law(*values),
+            self.law,
             design.link("hu").inverse(self.predictors["hu"]) if "hu" in self.predictors else None,
             [argument[self.rows, None] for argument in self.source.arguments],
             self.source.bounds[:, self.rows, None],

@@ -66,7 +66,7 @@ class _Visits:
         """Return the scores of one visit's limits for each individual, and the belief after it."""
         block, seen = self.block(rows, belief), self.seen[rows]
         names, size = population.varying(block), block.shape[1]
-        roots = population.roots(block)
+        roots = population.roots(block, names)
         lower = np.stack(
             [np.stack([roots.get((a, b), np.zeros(block.shape)) for b in names], 1) for a in names],
             1,
@@ -81,7 +81,7 @@ class _Visits:
             scores[:] = z = wide.predictive.law.score(seen.lower[:, None])
             share = lower[:, 0, 0] * np.exp(-wide.predictors["sigma"])
             mean[:, 0], variance[:, 0, 0] = share * z, 1 - share**2
-        for own, part in () if self.is_normal else population.mixtures(block):
+        for own, part in () if self.is_normal else population.mixtures(block, may_swap=False):
             assert (
                 part.weights is not None
                 and part.nodes is not None

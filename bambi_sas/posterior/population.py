@@ -2,11 +2,15 @@
 
 However many terms there are, they move each row's predictors by one normal vector, with an element
 for each parameter. Nodes along those few directions turn the population into a mixture.
+
+Where groups differ far more than their own rows do, the location would need hundreds of nodes. Then
+the roles are swapped: the nodes run along the family's errors, and each is blurred by the location.
 """
 
 import functools
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,13 +30,13 @@ def varying(block: Block) -> list[str]:
     return [name for name in block.predictors if (name, name) in (block.covariance or {})]
 
 
-def roots(block: Block) -> dict[tuple[str, str], np.ndarray]:
-    """Return the Cholesky factor of the covariance, which may be singular."""
-    names, covariance = varying(block), block.covariance or {}
+def roots(block: Block, names: list[str]) -> dict[tuple[str, str], np.ndarray]:
+    """Return the Cholesky factor, in the order of ``names``, of a covariance, even if singular."""
+    covariance = block.covariance or {}
     found: dict[tuple[str, str], np.ndarray] = {}
     for i, row in enumerate(names):
         for j, column in enumerate(names[: i + 1]):
-            rest = covariance.get((column, row), 0.0)
+            rest = covariance.get((column, row), covariance.get((row, column), 0.0))
             rest = rest - sum(found[row, name] * found[column, name] for name in names[:j])
             found[row, column] = (
                 rest / (found[column, column] + 1e-300) if j < i else np.sqrt(np.maximum(rest, 0))
@@ -40,9 +44,9 @@ def roots(block: Block) -> dict[tuple[str, str], np.ndarray]:
     return found
 
 
-def shifts(block: Block, normals: Any) -> dict[str, Any]:
-    """Return each predictor's group effect, given a standard normal for each that has one."""
-    names, root = varying(block), roots(block)
+def shifts(root: dict[tuple[str, str], np.ndarray], normals: Any) -> dict[str, Any]:
+    """Return each predictor's group effect, given a standard normal for each column of a root."""
+    names = [row for row, column in root if row == column]
     return {
         row: sum(root[row, name] * z for name, z in zip(names[: i + 1], normals, strict=False))
         for i, row in enumerate(names)
@@ -79,44 +83,85 @@ def rule(count: int) -> tuple[np.ndarray, np.ndarray]:
     return nodes, weights / weights.sum()
 
 
-def _location_counts(block: Block) -> np.ndarray:
-    """Return how many nodes each row's location needs."""
-    few = block.part(draws=slice(None, None, max(block.shape[1] // 16, 1)))
-    assert few.covariance is not None
-    names, law = varying(block), few.moved({}).predictive.law
-    nudged = few.moved({"mu": 1e-3 * np.sqrt(few.covariance["mu", "mu"])}).predictive.law
-    ratio = 1e3 * np.abs(nudged.score(law.quantile(0.0)))
-    if names[1:]:
-        # Some groups are narrower than the typical one.
-        ratio = ratio * np.exp(np.sqrt(few.covariance[names[1], names[1]]))
-    ratio = np.nan_to_num(np.broadcast_to(ratio, few.shape)).mean(axis=1)
+def _needed(ratio: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """Return each row's nodes, given how many of its own SDs a component moves for each unit."""
+    ratio = np.nan_to_num(np.broadcast_to(ratio, shape), posinf=1e6).mean(axis=1)
     needed = np.where(ratio < 0.6, 0, 2 * _REACH * np.hypot(1, ratio))
     return _COUNTS[np.minimum(np.searchsorted(_COUNTS, needed), len(_COUNTS) - 1)]
 
 
-def mixtures(block: Block) -> Iterator[tuple[np.ndarray, Block]]:
-    """Yield positions among a block's rows, and those rows with nodes in place of a covariance."""
-    names = varying(block)
-    counts = _location_counts(block) if names[0] == "mu" else np.full(block.shape[0], 9)
+def _counts(few: Block) -> np.ndarray:
+    """Return how many nodes each row needs for each parameter."""
+    assert few.covariance is not None
+    names, law, first = varying(few), few.moved({}).predictive.law, _COUNTS[0]
+    if names[0] == "mu":
+        nudged = few.moved({"mu": 1e-3 * np.sqrt(few.covariance["mu", "mu"])}).predictive.law
+        ratio = 1e3 * np.abs(nudged.score(law.quantile(0.0)))
+        # Some groups are narrower than the typical one.
+        first = _needed(ratio * _scale_factor(few), few.shape)
     others = [7 if i == 0 or name == "hu" else 3 for i, name in enumerate(names[1:])]
-    for count in np.unique(counts):
-        rules = [rule(int(each)) for each in (count, *others)]
-        nodes = np.array(list(itertools.product(*(nodes for nodes, _ in rules))))
-        weights = functools.reduce(np.multiply.outer, (weights for _, weights in rules)).ravel()
-        # The corners of the grid hold next to nothing.
-        is_kept = (weights > 1e-7 * weights.max()) | (len(names) == 1)
-        nodes, weights = nodes[is_kept], weights[is_kept] / weights[is_kept].sum()
-        rows = np.flatnonzero(counts == count)
+    return np.column_stack([np.broadcast_to(count, few.shape[0]) for count in (first, *others)])
+
+
+def _scale_factor(few: Block) -> Any:
+    """Return the factor by which one SD of the groups changes the width."""
+    assert few.covariance is not None
+    return np.exp(sum(np.sqrt(few.covariance[name, name]) for name in varying(few)[1:2]))
+
+
+def _swapped_counts(few: Block, counts: np.ndarray) -> np.ndarray:
+    """Return the nodes for the errors and for each parameter but the location, if that can be."""
+    design, (first, *others) = few.source.design, varying(few)
+    link = design.link("mu")
+    is_usual = link.name == design.family.roles["mu"].link and design.family.blurred is not None
+    if first != "mu" or not is_usual or np.isfinite(few.source.bounds[:, few.rows]).any():
+        return counts
+    root, law = roots(few, [*others, "mu"]), few.moved({}).law
+    errors = np.array([link.forward(law.quantile(z)) for z in (-3.5, -2.5, 2.5, 3.5)])
+    slope = np.max(errors[1::2] - errors[::2], axis=0) * _scale_factor(few) ** 2
+    found = [_needed(slope / root["mu", "mu"], few.shape)]
+    for name, count in zip(others, counts.T[1:], strict=True):
+        # An effect that is correlated with the location's carries a part of it.
+        ratio = np.abs(root["mu", name]) / root["mu", "mu"]
+        found.append(np.maximum(count, _needed(2 * ratio, few.shape) * ratio.any()))
+    return np.column_stack(found)
+
+
+def _grid(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the nodes and weights of a product of rules."""
+    rules = [rule(int(count)) for count in counts]
+    nodes = np.array(list(itertools.product(*(nodes for nodes, _ in rules))))
+    weights = functools.reduce(np.multiply.outer, (weights for _, weights in rules)).ravel()
+    # The corners of the grid hold next to nothing.
+    is_kept = (weights > 1e-7 * weights.max()) | (len(counts) == 1)
+    return nodes[is_kept], weights[is_kept] / weights[is_kept].sum()
+
+
+def mixtures(block: Block, may_swap: bool) -> Iterator[tuple[np.ndarray, Block]]:
+    """Yield positions among a block's rows, and those rows with nodes in place of a covariance."""
+    names, few = varying(block), block.part(draws=slice(None, None, max(block.shape[1] // 16, 1)))
+    plain = _counts(few)
+    swapped = _swapped_counts(few, plain) if may_swap else plain
+    swaps = swapped.prod(axis=1) < plain.prod(axis=1)
+    plans = np.column_stack([swaps, np.where(swaps[:, None], swapped, plain)])
+    for plan in np.unique(plans, axis=0):
+        rows, (nodes, weights) = np.flatnonzero((plans == plan).all(axis=1)), _grid(plan[1:])
+        normals = nodes.T[..., None, None]
         step = max(_BLOCK_SIZE // (len(nodes) * block.shape[1]), 1)
         for own in np.split(rows, range(step, len(rows), step)):
             part = block.part(own)
-            yield (
-                own,
-                part.moved(shifts(part, nodes.T[..., None, None]), nodes=nodes, weights=weights),
-            )
+            if plan[0]:
+                root = roots(part, [*names[1:], "mu"])
+                blur = normals[0], np.log(root["mu", "mu"])
+                part = part.moved(shifts(root, [*normals[1:], 0 * normals[0]]), blur=blur)
+            else:
+                part = part.moved(shifts(roots(part, names), normals))
+            yield own, replace(part, nodes=nodes, weights=weights)
 
 
-def integrated(block: Block, most_draws: int | None) -> Iterator[tuple[np.ndarray, Block]]:
+def integrated(
+    block: Block, most_draws: int | None, for_moments: bool
+) -> Iterator[tuple[np.ndarray, Block]]:
     """Yield positions among a block's rows, and those rows with the groups integrated out."""
     everyone = np.arange(block.shape[0])
     if not block.covariance:
@@ -125,4 +170,5 @@ def integrated(block: Block, most_draws: int | None) -> Iterator[tuple[np.ndarra
         yield everyone, widened(block)
     else:
         step = max(block.shape[1] // most_draws, 1) if most_draws else 1
-        yield from mixtures(block.part(draws=slice(None, None, step)))
+        # Moments rest on the errors' far tails, which only the family's own law has.
+        yield from mixtures(block.part(draws=slice(None, None, step)), may_swap=not for_moments)

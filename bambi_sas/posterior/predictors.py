@@ -359,13 +359,15 @@ def has_mixtures(posterior: Posterior, frame: pd.DataFrame) -> bool:
     return any(block.covariance and not population.is_normal(block) for block in blocks)
 
 
-def over_groups(compute: Callable[[Block], Any], is_summary: bool) -> Callable[[Block], np.ndarray]:
+def over_groups(
+    compute: Callable[[Block], Any], is_summary: bool, for_moments: bool = False
+) -> Callable[[Block], np.ndarray]:
     """Return a computation that first integrates out any groups that are not known."""
 
     def integrated(block: Block) -> np.ndarray:
         if not block.covariance:
             return compute(block)
-        parts = population.integrated(block, population.DRAWS if is_summary else None)
+        parts = population.integrated(block, population.DRAWS if is_summary else None, for_moments)
         rows, results = zip(*((rows, compute(part)) for rows, part in parts), strict=True)
         return np.concatenate(results)[np.argsort(np.concatenate(rows))]
 

@@ -68,8 +68,10 @@ def _mean(block: Block) -> np.ndarray:
 
 
 MEAN = Quantity(
-    over_groups(_mean, False),
-    lambda probs: over_groups(lambda block: order.quantiles(_mean(block), np.r_[0.5, probs]), True),
+    over_groups(_mean, False, for_moments=True),
+    lambda probs: over_groups(
+        lambda block: order.quantiles(_mean(block), np.r_[0.5, probs]), True, for_moments=True
+    ),
     False,
 )
 
@@ -151,8 +153,11 @@ def responses(random_seed: Any) -> Compute:
 
     def compute(block: Block) -> np.ndarray:
         rng = np.random.default_rng([seed, block.rows[0]])
-        normals = rng.standard_normal((len(population.varying(block)), *block.shape))
-        return block.moved(population.shifts(block, normals)).predictive.draw(rng)
+        names = population.varying(block)
+        normals = rng.standard_normal((len(names), *block.shape))
+        return block.moved(
+            population.shifts(population.roots(block, names), normals)
+        ).predictive.draw(rng)
 
     return compute
 

@@ -69,6 +69,9 @@ class Family:
     support : tuple of float
     located : callable
         From the response to what the location describes.
+    blurred : callable, optional
+        If the location only shifts or scales the response: from a value, and the log SD of a normal
+        change in the location's predictor, to the distribution of that value.
     """
 
     roles: dict[str, Role]
@@ -79,6 +82,11 @@ class Family:
     log_beyond: Callable[..., Any] | None = None
     support: tuple[float, float] = (-math.inf, math.inf)
     located: Callable[[np.ndarray], np.ndarray] = np.asarray
+    blurred: Callable[[Any, Any], Law] | None = None
+
+
+def _lognormal(median: Any, log_sd: Any) -> Law:
+    return BoxCoxLaw(np.log(median), log_sd, 0.0)
 
 
 def _location(link: str) -> Role:
@@ -112,6 +120,7 @@ FAMILIES = {
         SinhArcsinhLaw,
         SinhArcsinh,
         kernels=(kernel.sinh_arcsinh, kernel.sinh_arcsinh_tail),
+        blurred=NormalLaw,
     ),
     "gaussian": Family(
         {"mu": _MU, "sigma": _SCALE},
@@ -119,6 +128,7 @@ FAMILIES = {
         pm.Normal,
         kernels=(kernel.normal, kernel.normal_tail),
         log_beyond=graph_tails.normal,
+        blurred=NormalLaw,
     ),
     "t": Family(
         {"mu": _MU, "sigma": _SCALE, "nu": _DEGREES},
@@ -126,12 +136,14 @@ FAMILIES = {
         pm.StudentT,
         kernels=(student_kernel.student, student_kernel.student_tail),
         log_beyond=graph_tails.student,
+        blurred=NormalLaw,
     ),
     "bccg": Family(
         {"mu": _POSITIVE_MU, "sigma": _BOX_COX_SCALE, "nu": _POWER},
         BoxCoxLaw,
         BCCG,
         kernels=(box_cox_kernel.box_cox_normal, box_cox_kernel.box_cox_normal_tail),
+        blurred=_lognormal,
         support=_POSITIVE,
     ),
     "bct": Family(
@@ -139,6 +151,7 @@ FAMILIES = {
         BoxCoxLaw,
         BCT,
         kernels=(box_cox_kernel.box_cox_t, box_cox_kernel.box_cox_t_tail),
+        blurred=_lognormal,
         support=_POSITIVE,
     ),
     "gamma": Family(
