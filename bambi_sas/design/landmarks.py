@@ -5,8 +5,6 @@ Each is an average of neighbouring values, which follows any change of units.
 
 import numpy as np
 
-_NEIGHBOURS = 5
-
 
 def between(distinct: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Move any of some points that is one of the sorted ``distinct`` values to just beside it."""
@@ -22,9 +20,9 @@ def between(distinct: np.ndarray, points: np.ndarray) -> np.ndarray:
 def ends(distinct: np.ndarray, outward: bool = True) -> np.ndarray:
     """Return limits just outside the sorted ``distinct`` values, or just inside them."""
     edges = distinct[[0, -1]]
-    reach = 0.11 * (
-        np.array([distinct[:_NEIGHBOURS].mean(), distinct[-_NEIGHBOURS:].mean()]) - edges
-    )
+    # Different neighbours for the two, or the extreme value could be worked out from them.
+    count = 5 if outward else 3
+    reach = 0.11 * (np.array([distinct[:count].mean(), distinct[-count:].mean()]) - edges)
     return edges - reach if outward else between(distinct, edges + reach)
 
 
