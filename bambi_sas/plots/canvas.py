@@ -8,6 +8,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter, StrMethodFormatter
 
 # Okabe and Ito's palette, which people with any common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -48,6 +49,22 @@ def label(ax: Axes, x: str = "", y: str = "", title: str = "") -> None:
     # Constrained layout leaves each panel a little more than this.
     inches = 0.85 * ax.figure.bbox.width / ax.figure.dpi / _columns(ax)
     ax.set_title(wrapped(title, inches), parse_math=False, fontsize="medium")
+
+
+def plain_numbers(ax: Axes) -> None:
+    """Write 40 and 0.1 on logarithmic axes, not powers of ten."""
+    for axis in (ax.xaxis, ax.yaxis):
+        if axis.get_scale() in ("log", "symlog", "asinh"):
+            axis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
+        if axis.get_scale() == "log":
+            axis.set_minor_formatter(_PlainMinor())
+
+
+class _PlainMinor(LogFormatter):
+    """Labels the same minor ticks as matplotlib would."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return super().__call__(x, pos) and f"{x:,.10g}"
 
 
 def _columns(ax: Axes) -> int:

@@ -64,7 +64,7 @@ def plot_centiles(
         Draw lines of these z-scores instead, such as ``[-2, 0, 2]``.
     at : dict, optional
         Values of other covariates, or a group. A list gives a panel for each value. The rest are
-        held at their median or commonest level.
+        held near their median, or at their commonest level.
     data : DataFrame or False, optional
         Show these rows instead of the training rows; or, if False, none.
     path : DataFrame, optional
@@ -97,6 +97,9 @@ def plot_centiles(
 
     figure, panels = canvas.panels(len(cells), ax, sharex=True, sharey=True)
     for panel, cell in zip(panels, cells, strict=True):
+        if not line.x.is_continuous:
+            # Levels stand in their own order, not in that of the rows.
+            panel.xaxis.update_units(canvas.positions(line.x.levels or line.x.marks))
         if points:
             points.scatter(panel, cell.holds(subject, points.rows))
         fan.draw(panel, cell, xlim, xscale == "log")
@@ -111,6 +114,7 @@ def plot_centiles(
     panels[0].set(**{name: scale for name, scale in scales.items() if scale != "linear"})
     panels[0].set(**{name: ends for name, ends in {"xlim": xlim, "ylim": ylim}.items() if ends})
     for panel in panels:
+        canvas.plain_numbers(panel)
         _space_names(panel)
     return figure
 

@@ -1,6 +1,7 @@
 """Rows along one covariate, with the others held, and the cells that a plot is split into."""
 
 import itertools
+import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -92,25 +93,35 @@ def split_by(subject: Subject, by: str | None) -> list[Cell]:
     column = subject.column(by)
     levels = column.levels or column.marks.tolist()
     if column.is_continuous:
-        codes = np.unique(subject.training.column(by).dropna() if subject.training else [])
-        if not 0 < len(codes) <= _MOST_CODES:
-            return _bands(column)
+        values = subject.training.column(by).dropna() if subject.training else column.marks
+        if len(codes := np.unique(values)) > _MOST_CODES:
+            return _bands(by, np.asarray(values, float))
         return [Cell({by: x}, {by: (np.nextafter(x, -np.inf), x)}, {by: text(x)}) for x in codes]
     if len(levels) > _MOST_LEVELS:
         raise ValueError(f"Column {by!r} has {len(levels):,} levels. Pick some with at=.")
     return [Cell({by: level}, {}, {by: text(level)}) for level in levels]
 
 
-def _bands(column: Column) -> list[Cell]:
-    name, places = column.name, np.linspace(0, 1, len(column.marks))
-    points = np.interp(np.linspace(0, 1, 2 * _BANDS + 1), places, column.marks)
-    edges = itertools.pairwise([-np.inf, *points[2:-1:2], np.inf])
-    return [
-        Cell({name: middle}, {name: band}, {name: f"{text(middle)} ({text(low)} to {text(high)})"})
-        for low, middle, high, band in zip(
-            points[:-1:2], points[1::2], points[2::2], edges, strict=True
-        )
-    ]
+def _bands(name: str, values: np.ndarray) -> list[Cell]:
+    """Return bands with about as many of some values each, held at their medians."""
+    cuts = np.unique(np.quantile(values, np.linspace(0, 1, _BANDS + 1)[1:-1], method="lower"))
+    cells = []
+    for band in itertools.pairwise([-np.inf, *cuts[cuts < values.max()], np.inf]):
+        own = values[(values > band[0]) & (values <= band[1])]
+        low, middle, high = np.quantile(own, [0, 0.5, 1], method="lower").tolist()
+        title = text(middle) + f" ({text(low)} to {text(high)})" * (low < high)
+        cells.append(Cell({name: middle}, {name: band}, {name: title}))
+    return cells
+
+
+def _typical(column: Column) -> Any:
+    """Return the commonest level, or a round number near the median."""
+    if not column.is_continuous:
+        return column.typical
+    marks = column.marks
+    digits = -math.floor(math.log10(min(marks[12] - marks[10], marks[10] - marks[8])))
+    near = round(column.typical, digits)
+    return near if marks[0] <= near <= marks[-1] else column.typical
 
 
 def split_at(subject: Subject, at: Mapping[str, Any]) -> list[Cell]:
@@ -141,7 +152,7 @@ class Line:
         """Return the values of the covariates that stay as they are."""
         columns = self.subject.design.columns
         typical = {
-            name: column.typical
+            name: _typical(column)
             for name, column in columns.items()
             if not column.is_only_group and name not in self.followers
         }

@@ -167,4 +167,5 @@ class _Bins:
         if unit:
             ax.set_xscale("asinh", linear_width=unit)
             ax.set_xlim(edges[0], edges[-1])
+            canvas.plain_numbers(ax)
         return entries
