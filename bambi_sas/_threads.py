@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 
-import joblib
+import numba
 from threadpoolctl import ThreadpoolController
 
 _controller = functools.cache(ThreadpoolController)
@@ -59,8 +59,8 @@ def check_stop() -> None:
 
 @functools.cache
 def all_cores() -> int:
-    """Return how many cores this process may use."""
-    return joblib.cpu_count()
+    """Return how many cores this process may use, which ``NUMBA_NUM_THREADS`` can limit."""
+    return numba.config.NUMBA_NUM_THREADS
 
 
 def cores_here() -> int:
