@@ -54,7 +54,7 @@ class Elements:
 
 @dataclass(frozen=True)
 class Joint:
-    """Correlated effects: the names of their variables, and each group's ``information`` matrix."""
+    """Correlated effects: the names of their variables, and what the rows tell of each group."""
 
     effects: list[str]
     sds: list[str]

@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from scipy.sparse import linalg
 
+from bambi_sas.design import defaults
 from bambi_sas.design.blocks import Correlated
 from bambi_sas.design.design import Design
 from bambi_sas.design.groups import Group
@@ -47,10 +50,10 @@ def columns_of(design: Design, frame: pd.DataFrame) -> dict[Term, Sparse]:
 
 
 def information_of(
-    design: Design, columns: dict[Term, Sparse], by_row: dict[str, np.ndarray]
+    design: Design, columns: dict[Term, Sparse], seen: Observations
 ) -> dict[str, np.ndarray]:
-    """Return the information of pooled coefficients, from what each row gives each parameter."""
-    found = {}
+    """Return what the rows tell of pooled coefficients, as far as is known before fitting."""
+    found, by_row = {}, usual_information(design, seen)
     for block, terms in design.blocks.items():
         for term in (term for term in terms if term.is_bulky):
             x, weights = columns[term], by_row[term.parameter]
@@ -59,22 +62,50 @@ def information_of(
             else:
                 found[term.label] = np.sum(term.weights * (x.products(weights) @ term.weights), 0)
         if isinstance(block, Correlated):
-            found[block.label] = _joint_information(terms, columns, by_row)
+            left = _left_for(terms[0], design, columns, seen)
+            found[block.label] = _joint_information(terms, columns, by_row, left)
     return found
 
 
-def _joint_information(terms: Any, columns: dict[Term, Sparse], by_row: Any) -> np.ndarray:
+def _joint_information(
+    terms: Any, columns: dict[Term, Sparse], by_row: Any, left: np.ndarray
+) -> np.ndarray:
+    """Return each group's information matrix, then a row for its log-likelihood's slope at zero."""
     first: Group = terms[0]
     codes, groups = columns[first].index[:, 0] // first.width, len(first.grouping.levels)
     x = np.hstack(
         [Sparse(columns[t].values, columns[t].index % t.width, t.width).dense() for t in terms]
     )
     parameters = [term.parameter for term in terms for _ in range(term.width)]
-    found = np.zeros((groups, len(parameters), len(parameters)))
-    for i, j in np.ndindex(found.shape[1:]):
-        if parameters[i] == parameters[j]:
-            found[:, i, j] = np.bincount(codes, x[:, i] * x[:, j] * by_row[parameters[i]], groups)
+    found = np.zeros((groups, len(parameters) + 1, len(parameters)))
+    for i, (name, column) in enumerate([*zip(parameters, x.T, strict=True), ("mu", left)]):
+        for j in (j for j, other in enumerate(parameters) if other == name):
+            found[:, i, j] = np.bincount(codes, column * x[:, j] * by_row[name], groups)
     return found
+
+
+def _left_for(
+    group: Any, design: Design, columns: dict[Term, Sparse], seen: Observations
+) -> np.ndarray:
+    """Return what least squares on the location's coarser terms leaves of each response."""
+    terms, count = design.terms_of("mu"), len(group.grouping.levels)
+    y = defaults.linked_response(design, seen) - defaults.offset_of(terms, columns, len(seen))
+    rows, left = np.flatnonzero(np.isfinite(y)), np.zeros(len(y))
+    coarser = [
+        columns[term].matrix()[rows]
+        for term in terms
+        if term.fixed is None
+        and not (isinstance(term, Group) and len(term.grouping.levels) >= count)
+    ]
+    x = sparse.hstack([sparse.csr_array((len(rows), 1)), *coarser], "csr")
+    x = x * (1 / (linalg.norm(x, axis=0) + 1e-100))
+    left[rows] = y[rows]
+    for _ in range(2):
+        left[rows] -= x @ linalg.lsqr(x, left[rows], atol=1e-10, btol=1e-10, iter_lim=200)[0]
+        # Outliers say little of their groups.
+        reach = 6 * np.median(np.abs(left[rows] - np.median(left[rows])))
+        left[rows] = np.clip(left[rows], *np.median(left[rows]) + np.array([-reach, reach]))
+    return left
 
 
 def usual_information(design: Design, seen: Observations) -> dict[str, np.ndarray]:

@@ -34,8 +34,9 @@ def correlated(positions: int, outputs: int, is_backward: int, joints: Joints) -
 
     Going backward, the log density is added to the output at the position ``is_backward``.
 
-    With covariance ``L L'`` and information ``H``, a group's effects are ``L M'^-1 z``, where
-    ``M M' = I + L' H L``. So ``z`` is near a standard normal however much the data say.
+    With covariance ``L L'``, information ``H`` and a likelihood of slope ``h`` at zero, a group's
+    effects are ``L w``, where ``w = M'^-1 (z + M^-1 L' h)`` and ``M M' = I + L' H L``.
+    So ``z`` is near a standard normal however much the data say.
     Each step runs over all the groups at once, so that it vectorises.
     """
     position = numba.carray(simd.at(positions), 2**30, np.float64)
@@ -45,7 +46,7 @@ def correlated(positions: int, outputs: int, is_backward: int, joints: Joints) -
         columns = joints.columns[joints.blocks[block, 3] :]
         means = joints.means[joints.blocks[block, 3] :]
         address = simd.address(joints.information) + 8 * joints.blocks[block, 4]
-        information = numba.carray(simd.at(address), (k, k, groups), np.float64)
+        information = numba.carray(simd.at(address), (k + 1, k, groups), np.float64)
         root, rests = np.zeros((k, k)), np.zeros((k, k))
         for i in range(k):
             rest = math.exp(position[columns[i, 0]])
@@ -53,9 +54,10 @@ def correlated(positions: int, outputs: int, is_backward: int, joints: Joints) -
                 r = math.tanh(position[pair + i * (i - 1) // 2 + j]) if j < i else 1.0
                 root[i, j], rests[i, j] = rest * r, rest
                 rest *= math.sqrt(1.0 - r * r)
-        work = np.zeros((3 * k + 3, k, groups))
+        work = np.zeros((3 * k + 7, k, groups))
         pulled, m, inverse = work[:k], work[k : 2 * k], work[2 * k : 3 * k]
         w, by_w, by_z = work[3 * k], work[3 * k + 1], work[3 * k + 2]
+        slope, whitened, centre, by_centre = work[3 * k + 3], work[-3], work[-2], work[-1]
         for i in range(k):
             for j in range(k):
                 for n in range(j, k):
@@ -75,9 +77,14 @@ def correlated(positions: int, outputs: int, is_backward: int, joints: Joints) -
                     _multiplied(inverse[i, j], m[i, n], inverse[n, j], -1.0)
                 for g in range(groups):
                     inverse[i, j, g] *= inverse[i, i, g]
-            for g in range(groups):
-                by_z[0, g] = position[np.uint64(columns[i, 1] + g * columns[i, 2])]
+            for n in range(i, k):
+                _scaled(slope[i], information[k, n], root[n, i])
             for j in range(i + 1):
+                _multiplied(whitened[i], inverse[i, j], slope[j], 1.0)
+            for g in range(groups):
+                by_z[0, g] = whitened[i, g] + position[np.uint64(columns[i, 1] + g * columns[i, 2])]
+            for j in range(i + 1):
+                _multiplied(centre[j], inverse[i, j], whitened[i], 1.0)
                 _multiplied(w[j], inverse[i, j], by_z[0], 1.0)
         if not is_backward:
             for i in range(k):
@@ -106,6 +113,7 @@ def correlated(positions: int, outputs: int, is_backward: int, joints: Joints) -
             for j in range(i + 1):
                 _multiplied(by_z[i], inverse[i, j], by_w[j], 1.0)
             for j in range(i + 1):
+                _multiplied(by_centre[j], inverse[i, j], by_z[i], 1.0)
                 for g in range(groups):
                     z = position[np.uint64(columns[i, 1] + g * columns[i, 2])]
                     by_m[i, j, g] = by_m[j, i, g] = -z * by_z[j, g] - (i == j)
@@ -118,14 +126,21 @@ def correlated(positions: int, outputs: int, is_backward: int, joints: Joints) -
             for j in range(k):
                 for n in range(k):
                     _multiplied(carried[k + i, j], carried[i, n], by_m[n, j], 1.0)
+            # And through the centre, which is (M M')^-1 L' h.
+            for g in range(groups):
+                slope[i, g], whitened[i, g] = information[k, i, g], 0.0
+            for j in range(k):
+                _multiplied(slope[i], pulled[i, j], centre[j], -1.0)
+                _multiplied(whitened[i], pulled[i, j], by_centre[j], 1.0)
             later = 0.0
             for j in range(i, -1, -1):
+                by_root[i, j] += _dot(slope[i], by_centre[j]) - _dot(whitened[i], centre[j])
                 for n in range(j, k):
                     by_root[i, j] += _dot(carried[k + i, n], inverse[n, j])
                 if j < i:
                     r = root[i, j] / rests[i, j] if rests[i, j] else 0.0
-                    slope = by_root[i, j] * rests[i, j] * (1.0 - r * r) - later * r
-                    out[pair + i * (i - 1) // 2 + j] += slope
+                    change = by_root[i, j] * rests[i, j] * (1.0 - r * r) - later * r
+                    out[pair + i * (i - 1) // 2 + j] += change
                 later += by_root[i, j] * root[i, j]
             out[columns[i, 0]] += later
 

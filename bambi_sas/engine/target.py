@@ -129,7 +129,7 @@ def _joints(joints: list[Joint], slices: dict[str, slice], means: np.ndarray) ->
     blocks, used = [], 0
     columns: list[tuple[int, int, int]] = []
     for joint in joints:
-        groups, size, _ = joint.information.shape
+        groups, _, size = joint.information.shape
         blocks.append((size, groups, slices[joint.partials].start, len(columns), used))
         used += joint.information.size
         for effects, sds in zip(joint.effects, joint.sds, strict=True):
