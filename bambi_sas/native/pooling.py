@@ -11,7 +11,7 @@ _ORDER = 12
 _TOLERANCE = 1e-10
 
 
-@simd.summing
+@simd.summing_inlined
 def _moments(z: np.ndarray, out: np.ndarray) -> float:
     """Return the mean, and fill in the moments about it from the second to the twelfth."""
     mean = 0.0
@@ -32,7 +32,7 @@ def _moments(z: np.ndarray, out: np.ndarray) -> float:
     return mean
 
 
-@simd.summing
+@simd.summing_inlined
 def _mean_tail(z: np.ndarray, side: float) -> float:
     total = 0.0
     for i in range(len(z)):
@@ -42,7 +42,7 @@ def _mean_tail(z: np.ndarray, side: float) -> float:
 
 
 @compiler.callable_from_python("void(f8[:, ::1], f8[:, ::1])")
-@simd.strict
+@simd.inlined
 def _log_tails(z: np.ndarray, out: np.ndarray) -> None:
     """Give the log of each row's mean tail away from zero, and that tail's side."""
     moments = np.empty(_ORDER + 1)

@@ -23,6 +23,8 @@ strict = numba.njit(**STRICT)
 inlined = numba.njit(forceinline=True, **STRICT)
 # For loops that add up many terms, whose order may then change.
 summing = numba.njit(**(STRICT | {"fastmath": {"contract", "reassoc"}}))
+# Called as they are, these would add in one order when just compiled and in another when cached.
+summing_inlined = numba.njit(forceinline=True, **(STRICT | {"fastmath": {"contract", "reassoc"}}))
 
 MAX_EXPONENT = 700.0
 # ln 2 in two parts, the first short enough that its product with an exponent is exact.
