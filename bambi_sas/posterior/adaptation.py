@@ -10,7 +10,7 @@ from scipy import special, stats
 
 from bambi_sas import _messages, _threads
 from bambi_sas._progress import progress
-from bambi_sas.posterior import gibbs, predictors, quantities, small
+from bambi_sas.posterior import gibbs, predictors, small
 from bambi_sas.posterior.block import Block, Rows
 from bambi_sas.posterior.gibbs import Factor, Problem
 from bambi_sas.posterior.posterior import Posterior
@@ -269,7 +269,12 @@ def _require_explained(
     """Refuse groups that lie far beyond the others, or whose rows their own effects don't fit."""
     few, response = adapted.thinned(100), adapted.design.response
     seen = response.observe(frame)
-    limits = predictors.by_row(few, frame, quantities.limit_scores(seen))
+
+    def usual_scores(block: Block) -> np.ndarray:
+        # Not predictive ones: the few draws with a huge SD of groups would explain anything.
+        return np.median(block.predictive.limit_scores(seen[block.rows]), axis=-1).T
+
+    limits = predictors.by_row(few, frame, usual_scores)
     z = pd.Series(np.clip(0, *limits.T))[seen.weights > 0]
     step = slice(None, None, max(adapted.size // 200, 1))
     for prior, values in zip(priors, found, strict=True):
