@@ -57,16 +57,21 @@ def _has_collapsed(posterior: Posterior, training: Training, tied: np.ndarray) -
 
 
 def _noiseless_row(posterior: Posterior, training: Training) -> int | None:
-    """Return a row whose distribution is far narrower than the responses are spread, if any is."""
+    """Return a row whose density is a spike, far narrower than the responses are spread, if any."""
 
     def width(block: Block) -> np.ndarray:
         law = block.predictive.law
-        return np.median(np.broadcast_to(law.quantile(1.0) - law.quantile(-1.0), block.shape), 1)
+        return np.median(
+            np.broadcast_to(np.exp(-law.log_density(y[rows][block.rows, None])), block.shape), 1
+        )
 
     rows, y = scales.sample(len(training.frame), 2000), training.seen.modelled
+    rows = rows[training.seen.is_exact[rows]]
+    if not len(rows):
+        return None
     widths = predictors.by_row(posterior.thinned(40), training.frame.iloc[rows], width)
     spread = np.ptp(np.quantile(y[np.isfinite(y)], [0.25, 0.75]))
-    return int(rows[widths.argmin()]) if widths.min() < 2e-4 * spread else None
+    return int(rows[np.nanargmin(widths)]) if np.nanmin(widths) < 2e-4 * spread else None
 
 
 def _cause(posterior: Posterior, training: Training, health: Diagnostics) -> str:
