@@ -54,7 +54,7 @@ MODELS = {
         sas.bf("y ~ t2(x, base, k=3) + s(share, by=w, k=5)", "sigma ~ s(x, period=2, k=5)"),
         GAUSSIAN,
     ),
-    "correlated": (sas.bf("y ~ x + (x|p|g)", "sigma ~ (1|p|g) + (x|q|f)"), GAUSSIAN),
+    "correlated": (sas.bf("y ~ s(x, k=4) + base + (x|p|g)", "sigma ~ (1|p|g) + (x|q|f)"), GAUSSIAN),
     "weighted": ("weighted(y, w) ~ x", {}),
     "censored": (sas.bf("censored(log(y), status) ~ x", "sigma ~ x"), {}),
     "intervals": ("weighted(censored(log(y), high, bracket), w) ~ x", {"family": "t"}),

@@ -77,9 +77,8 @@ def stats_of(groups: Mapping[str, xr.Dataset]) -> dict[str, np.ndarray]:
 def target_of(design: Design, rows: Training) -> tuple[target.Target, dict[str, Any]]:
     """Return the density to sample, and the dimensions of any variables that only PyMC knows."""
     columns = training.columns_of(design, rows.frame)
-    information = training.information_of(design, columns, rows.seen)
     try:
-        return target.of_design(design, columns, rows.seen, information), {}
+        return target.of_design(design, columns, rows.seen), {}
     except Unpackable as reason:
         _messages.log.warning(
             "Compiling this model's own PyMC graph, which is slower, because %s.", reason

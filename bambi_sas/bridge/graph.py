@@ -6,7 +6,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bambi_sas.design import defaults, training
+from bambi_sas.design import defaults, information, training
 from bambi_sas.design.design import Design
 from bambi_sas.design.groups import Group
 from bambi_sas.design.training import Training
@@ -17,12 +17,10 @@ from bambi_sas.response import graphs
 def build(design: Design, rows: Training) -> pm.Model:
     """Return the model. As in Bambi, its intercepts are at the means of the centred terms."""
     columns, seen = training.columns_of(design, rows.frame), rows.seen
-    information = training.information_of(design, columns, seen)
+    known = information.of(design, columns, seen)
     coords = {dim: labels for own in design.variables.values() for dim, labels in own.items()}
     with pm.Model(coords={ROW: np.arange(len(seen))} | coords) as model:
-        values = {
-            label: x for block in design.blocks for label, x in block.build(information).items()
-        }
+        values = {label: x for block in design.blocks for label, x in block.build(known).items()}
         parameters = []
         for name in design.roles:
             if constant := design.constants.get(name):

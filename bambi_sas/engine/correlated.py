@@ -20,19 +20,23 @@ class Joints(NamedTuple):
     columns : ndarray, shape (columns, 3)
         Each one's log SD, its first group's effect, and the step to the next group's.
     means, information : ndarray
+    followed : ndarray
+        The shared coefficients whose changes the effects make up for.
     """
 
     blocks: np.ndarray
     columns: np.ndarray
     means: np.ndarray
     information: np.ndarray
+    followed: np.ndarray
 
 
 @simd.summing
 def correlated(positions: int, outputs: int, is_backward: int, joints: Joints) -> None:
-    """Fill in the effects or, going backward, turn a gradient in them into the whole gradient.
+    """Fill in the effects or, going backward, pass their gradient on to what they rest on.
 
-    Going backward, the log density is added to the output at the position ``is_backward``.
+    Going backward, the log density is added to the output at the position ``is_backward``, and the
+    variables' values follow so many positions.
 
     With covariance ``L L'``, information ``H`` and a likelihood of slope ``h`` at zero, a group's
     effects are ``L w``, where ``w = M'^-1 (z + M^-1 L' h)`` and ``M M' = I + L' H L``.
@@ -41,12 +45,13 @@ def correlated(positions: int, outputs: int, is_backward: int, joints: Joints) -
     """
     position = numba.carray(simd.at(positions), 2**30, np.float64)
     out = numba.carray(simd.at(outputs), 2**30, np.float64)
+    values, followed = position[is_backward:] if is_backward else out, joints.followed
     for block in range(len(joints.blocks)):
         k, groups, pair = joints.blocks[block, 0], joints.blocks[block, 1], joints.blocks[block, 2]
         columns = joints.columns[joints.blocks[block, 3] :]
         means = joints.means[joints.blocks[block, 3] :]
         address = simd.address(joints.information) + 8 * joints.blocks[block, 4]
-        information = numba.carray(simd.at(address), (k + 1, k, groups), np.float64)
+        information = numba.carray(simd.at(address), (k + 1 + len(followed), k, groups), np.float64)
         root, rests = np.zeros((k, k)), np.zeros((k, k))
         for i in range(k):
             rest = math.exp(position[columns[i, 0]])
@@ -54,10 +59,14 @@ def correlated(positions: int, outputs: int, is_backward: int, joints: Joints) -
                 r = math.tanh(position[pair + i * (i - 1) // 2 + j]) if j < i else 1.0
                 root[i, j], rests[i, j] = rest * r, rest
                 rest *= math.sqrt(1.0 - r * r)
-        work = np.zeros((3 * k + 7, k, groups))
+        work = np.zeros((3 * k + 8, k, groups))
         pulled, m, inverse = work[:k], work[k : 2 * k], work[2 * k : 3 * k]
         w, by_w, by_z = work[3 * k], work[3 * k + 1], work[3 * k + 2]
-        slope, whitened, centre, by_centre = work[3 * k + 3], work[-3], work[-2], work[-1]
+        h, slope, whitened, centre, by_centre = work[-5], work[-4], work[-3], work[-2], work[-1]
+        for i in range(k):
+            _scaled(h[i], information[k, i], 1.0)
+            for j in range(len(followed)):
+                _scaled(h[i], information[k + 1 + j, i], -values[followed[j]])
         for i in range(k):
             for j in range(k):
                 for n in range(j, k):
@@ -78,7 +87,7 @@ def correlated(positions: int, outputs: int, is_backward: int, joints: Joints) -
                 for g in range(groups):
                     inverse[i, j, g] *= inverse[i, i, g]
             for n in range(i, k):
-                _scaled(slope[i], information[k, n], root[n, i])
+                _scaled(slope[i], h[n], root[n, i])
             for j in range(i + 1):
                 _multiplied(whitened[i], inverse[i, j], slope[j], 1.0)
             for g in range(groups):
@@ -128,13 +137,17 @@ def correlated(positions: int, outputs: int, is_backward: int, joints: Joints) -
                     _multiplied(carried[k + i, j], carried[i, n], by_m[n, j], 1.0)
             # And through the centre, which is (M M')^-1 L' h.
             for g in range(groups):
-                slope[i, g], whitened[i, g] = information[k, i, g], 0.0
+                whitened[i, g] = slope[i, g] = 0.0
             for j in range(k):
-                _multiplied(slope[i], pulled[i, j], centre[j], -1.0)
+                _multiplied(h[i], pulled[i, j], centre[j], -1.0)
                 _multiplied(whitened[i], pulled[i, j], by_centre[j], 1.0)
+            for j in range(i + 1):
+                _scaled(slope[i], by_centre[j], root[i, j])
+            for j in range(len(followed)):
+                out[followed[j]] -= _dot(slope[i], information[k + 1 + j, i])
             later = 0.0
             for j in range(i, -1, -1):
-                by_root[i, j] += _dot(slope[i], by_centre[j]) - _dot(whitened[i], centre[j])
+                by_root[i, j] += _dot(h[i], by_centre[j]) - _dot(whitened[i], centre[j])
                 for n in range(j, k):
                     by_root[i, j] += _dot(carried[k + i, n], inverse[n, j])
                 if j < i:
@@ -142,7 +155,7 @@ def correlated(positions: int, outputs: int, is_backward: int, joints: Joints) -
                     change = by_root[i, j] * rests[i, j] * (1.0 - r * r) - later * r
                     out[pair + i * (i - 1) // 2 + j] += change
                 later += by_root[i, j] * root[i, j]
-            out[columns[i, 0]] += later
+            out[columns[i, 0]] += later / rests[i, 0]
 
 
 @simd.summing

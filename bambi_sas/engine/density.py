@@ -93,8 +93,8 @@ def _log_density(
     funnels, funnel_table = parts.addresses[4], parts.addresses[5]
     coefficients = parts.addresses[6]
     z, results = numba.carray(given, (count, size)), numba.carray(out, (count, size))
-    work = np.empty(2 * size + 2)
-    position, found = work[:size], work[size:]
+    work = np.empty(3 * size + 2)
+    position, found = work[:size], work[2 * size :]
     for s in range(count):
         for i in range(size):
             position[i] = axes.origin[i]
@@ -115,9 +115,11 @@ def _log_density(
     gradient = found[1:]
     for i in range(coefficients, size + 1):
         gradient[i] = 0.0
-    total = found[0] + packed.backward(position, gradient, priors)
     if joints:
+        for i in range(size):
+            work[size + i] = results[0, i]
         simd.call(joints, simd.address(position), simd.address(gradient), size, joint_table)
+    total = found[0] + packed.backward(position, gradient, priors)
     if funnels:
         simd.call(funnels, simd.address(position), simd.address(gradient), size, funnel_table)
     log_p[0] = check = total + gradient[size]

@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_fn
 from pytensor.graph import graph_replace, rewrite_graph
 
-from bambi_sas.design import packed
+from bambi_sas.design import information, packed
 from bambi_sas.design.design import Design
 from bambi_sas.design.packed import Elements, Joint, Unpackable
 from bambi_sas.design.sparse import Sparse
@@ -70,12 +70,12 @@ def of_design(
     design: Design,
     columns: dict[Term, Sparse],
     seen: Observations,
-    information: dict[str, np.ndarray],
 ) -> Target:
     """Return a design's fast density, or raise `Unpackable`."""
     if design.options.potentials:
         raise Unpackable("it has potentials")
-    blocks = [block.pack(information) for block in design.blocks]
+    known = information.of(design, columns, seen)
+    blocks = [block.pack(known) for block in design.blocks]
     found = {each.name: each for block in blocks for each in block.elements}
     terms = {term.variable: term for term in likelihood.coefficient_slices(design)}
     elements = [*(found[name] for name in terms), *(found[n] for n in found if n not in terms)]
@@ -109,7 +109,7 @@ def of_design(
     joints = [joint for block in blocks for joint in block.joints]
     return Target(
         priors,
-        _joints(joints, slices, priors.a) if joints else None,
+        _joints(joints, slices, priors.a, information.followed(design)) if joints else None,
         likelihood.likelihood_of(design, columns, seen),
         edges[len(terms)],
         joined(lambda e: e.start),
@@ -125,7 +125,9 @@ def of_design(
     )
 
 
-def _joints(joints: list[Joint], slices: dict[str, slice], means: np.ndarray) -> Function:
+def _joints(
+    joints: list[Joint], slices: dict[str, slice], means: np.ndarray, followed: list[Term]
+) -> Function:
     blocks, used = [], 0
     columns: list[tuple[int, int, int]] = []
     for joint in joints:
@@ -137,9 +139,10 @@ def _joints(joints: list[Joint], slices: dict[str, slice], means: np.ndarray) ->
             columns += [
                 (slices[sds].start + j, slices[effects].start + j, width) for j in range(width)
             ]
-    information = np.concatenate([np.moveaxis(j.information, 0, -1).ravel() for j in joints])
+    sums = np.concatenate([np.moveaxis(j.information, 0, -1).ravel() for j in joints])
     table = np.array(columns)
-    record = correlated.Joints(np.array(blocks), table, means[table[:, 1]], information)
+    shared = np.r_[0:0, *(slices[term.variable] for term in followed)].astype(np.int64)
+    record = correlated.Joints(np.array(blocks), table, means[table[:, 1]], sums, shared)
     return Function(correlated.correlated, record)
 
 

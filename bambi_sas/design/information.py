@@ -1,0 +1,110 @@
+"""What the rows tell of pooled coefficients, as far as is known before fitting.
+
+It only chooses the coordinates in which they are sampled, so an error costs time, never accuracy.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import linalg
+
+from bambi_sas.design import defaults
+from bambi_sas.design.blocks import Correlated, shape_of
+from bambi_sas.design.design import Design
+from bambi_sas.design.groups import Group
+from bambi_sas.design.sparse import Sparse
+from bambi_sas.design.terms import Term
+from bambi_sas.response.observations import Observations
+
+# Correlated effects follow so many of the location's coefficients, each at a cost for every group.
+_MOST_FOLLOWED = 64
+
+
+def of(design: Design, columns: dict[Term, Sparse], seen: Observations) -> dict[str, np.ndarray]:
+    """Return the information of each pooled term and each correlated block, by label."""
+    found, by_row = (
+        {},
+        {
+            name: size * seen.weights * (seen.is_continuous | (name == "hu"))
+            for name, size in design.information.items()
+        },
+    )
+    for block, terms in design.blocks.items():
+        for term in (term for term in terms if term.is_bulky):
+            x, weights = columns[term], by_row[term.parameter]
+            if term.weights is None:
+                found[term.label] = x.sums(weights, 2)
+            else:
+                found[term.label] = np.sum(term.weights * (x.products(weights) @ term.weights), 0)
+        if isinstance(block, Correlated):
+            found[block.label] = _joint(terms, design, columns, seen, by_row)
+    return found
+
+
+def followed(design: Design) -> list[Term]:
+    """Return the terms whose changes correlated effects make up for: the location's narrowest."""
+    shared = [t for t in design.terms_of("mu") if t.fixed is None and not isinstance(t, Group)]
+    sizes = {term: math.prod(shape_of(term.coords)) for term in shared}
+    shared.sort(key=sizes.__getitem__)
+    return shared[: np.sum(np.cumsum([sizes[term] for term in shared]) <= _MOST_FOLLOWED)]
+
+
+def _joint(
+    terms: Any, design: Design, columns: dict[Term, Sparse], seen: Observations, by_row: Any
+) -> np.ndarray:
+    """Return each group's weighted sums of products with the columns of its effects.
+
+    They are of those same columns, of the response, and of each `followed` term's columns.
+    """
+    groups = len(terms[0].grouping.levels)
+    codes = columns[terms[0]].index[:, 0] // terms[0].width
+    x = np.hstack(
+        [Sparse(columns[t].values, columns[t].index % t.width, t.width).dense() for t in terms]
+    )
+    parameters = np.array([term.parameter for term in terms for _ in range(term.width)])
+    y, found = _response(design, columns, seen, groups), []
+    intercept = design.intercept("mu")
+    for column, name in zip(x.T, parameters, strict=True):
+        sums = Sparse((column * by_row[name])[:, None], codes[:, None], groups).matrix().T
+        parts = [sums @ y[:, None]]
+        for term in followed(design):
+            own = (sums @ columns[term].matrix()).toarray()
+            if term.means is not None and intercept is not None and intercept.fixed is None:
+                own = own - sums.sum(axis=1)[:, None] * term.means
+            parts.append(own if term.weights is None else own @ term.weights)
+        found.append(
+            np.hstack([sums @ x * (parameters == name), np.hstack(parts) * (name == "mu")])
+        )
+    return np.stack(found, axis=-1)
+
+
+def _response(
+    design: Design, columns: dict[Term, Sparse], seen: Observations, groups: int
+) -> np.ndarray:
+    """Return the response, less the terms that are neither followed nor as fine as the groups."""
+    terms, y = design.terms_of("mu"), defaults.linked_response(design, seen)
+    y = y - sum(t.fixed * columns[t].values.sum(axis=1) for t in terms if t.fixed is not None)
+    rows, found = np.flatnonzero(np.isfinite(y)), np.zeros(len(y))
+
+    def fitted(chosen: list[Term], values: np.ndarray) -> np.ndarray:
+        parts = [sparse.csr_array((len(rows), 1)), *(columns[t].matrix()[rows] for t in chosen)]
+        x = sparse.hstack(parts, "csr")
+        x = x * (1 / (linalg.norm(x, axis=0) + 1e-100))
+        return x @ linalg.lsqr(x, values, atol=1e-10, btol=1e-10, iter_lim=200)[0]
+
+    shared = followed(design)
+    others = [
+        term
+        for term in terms
+        if term.fixed is None and term not in shared
+        if not isinstance(term, Group) or len(term.grouping.levels) < groups
+    ]
+    line = fitted(shared, y[rows])
+    left = y[rows] - line - fitted(others, y[rows] - line)
+    # Outliers say little of their groups.
+    middle = np.median(left)
+    reach = 8 * np.median(np.abs(left - middle))
+    found[rows] = line + np.clip(left, middle - reach, middle + reach)
+    return found
