@@ -91,8 +91,10 @@ def test_aliases_and_other_links():
     ],
 )
 def test_other_inference_methods(method, options):
-    expected = brm("log(y) ~ x", ROWS)
-    fit = brm("log(y) ~ x", ROWS, inference_method=method, **options)
+    # Second derivatives of the sinh-arcsinh compile slowly, and have a test of their own.
+    family = "sinhasinh" if method == "pymc" else "gaussian"
+    expected = brm("log(y) ~ x", ROWS, family=family)
+    fit = brm("log(y) ~ x", ROWS, family=family, inference_method=method, **options)
     assert np.abs(estimate(fit.zscores()) - estimate(expected.zscores())).mean() < 0.15
     np.testing.assert_array_equal(fit.idata.observed_data["y"], ROWS.y)
 

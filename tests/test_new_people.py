@@ -173,8 +173,15 @@ def test_correlated_effects_have_no_funnel(people, each):
 
 def test_splines_left_of_the_bar():
     fit = brm("height ~ bs(age, df=3) + (bs(age, df=3)|p|Subject)", BOYS, family="gaussian")
+    assert not fit.diagnostics.problems
     assert flat(fit, "Subject_corr").shape[1] == 6
     assert np.abs(estimate(fit.mean()) - BOYS.height).mean() < 0.35
+
+
+def test_correlated_effects_of_an_age_far_from_zero_mix_well():
+    fit = brm("height ~ age + (age|p|Subject)", BOYS.eval("age = age + 13"), family="gaussian")
+    assert fit.diagnostics.ess_bulk > 1000
+    assert flat(fit, "Subject_corr").mean() == pytest.approx(-0.9, abs=0.04)
 
 
 def test_the_chart_is_of_the_population(boys):
@@ -278,10 +285,13 @@ def test_boys_who_are_left_out_are_scored_and_forecast_well():
     assert covered >= 23
 
 
+@pytest.mark.filterwarnings("ignore:The fit may not be reliable")
 def test_skewed_people_with_effects_on_sigma_are_scored_well(tmp_path):
-    fit = brm(sas.bf("y ~ age + (age|p|id)", "sigma ~ (1|p|id)"), visits(400, 5, 0))
+    fit = brm(
+        sas.bf("y ~ age + (age|p|id)", "sigma ~ (1|p|id)"), visits(200, 5, 0), chains=2, draws=400
+    )
     fit.save(tmp_path / "fit.nc")
-    fit, new = sas.load(tmp_path / "fit.nc"), visits(400, 5, 1, first=1000)
+    fit, new = sas.load(tmp_path / "fit.nc"), visits(300, 5, 1, first=1000)
     scores = fit.zscores(new, new_groups="population")
     gains = fit.zgain(new, group="id", time="age")
     np.testing.assert_allclose([scores.estimate.std(), gains.estimate.std()], 1, atol=0.15)

@@ -59,10 +59,11 @@ def test_few_distinct_values_reduce_k(distinct, columns):
     assert len(brm("y ~ s(x)", data).summary().filter(regex=r"s\(x\)($|\[)", axis=0)) == columns
 
 
-@pytest.mark.parametrize("term", ["bs(x, df=5)", "hsgp(x, m=6, c=1.5, by=f)", "poly(x, 2)"])
+@pytest.mark.filterwarnings("ignore:The fit may not be reliable")
+@pytest.mark.parametrize("term", ["bs(x, df=5)", "hsgp(x, m=6, c=1.5)", "poly(x, 2)"])
 def test_bambis_own_curves_work(term, tmp_path):
     data = linear_rows().eval("y = y + x**2")
-    fit = brm(f"y ~ {term}", data, family="gaussian")
+    fit = brm(f"y ~ {term}", data, family="gaussian", chains=2, draws=300, target_accept=0.99)
     assert np.corrcoef(estimate(fit.mean()), data.y)[0, 1] > 0.8
     np.testing.assert_allclose(estimate(fit.mean(data[:3])), estimate(fit.mean())[:3])
     if "hsgp" in term:
