@@ -57,11 +57,11 @@ def plain_numbers(ax: Axes) -> None:
         if axis.get_scale() in ("log", "symlog", "asinh"):
             axis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
         if axis.get_scale() == "log":
-            axis.set_minor_formatter(_PlainMinor())
+            axis.set_minor_formatter(_PlainMinor(minor_thresholds=(2, 0.4)))
 
 
 class _PlainMinor(LogFormatter):
-    """Labels the same minor ticks as matplotlib would."""
+    """Labels some of the minor ticks, as matplotlib chooses them."""
 
     def __call__(self, x: float, pos: int | None = None) -> str:
         return super().__call__(x, pos) and f"{x:,.10g}"
