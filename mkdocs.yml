@@ -9,11 +9,15 @@ nav:
   - index.md
   - distribution.md
   - formulas.md
+  - recording.md
+  - groups.md
   - data.md
   - priors.md
   - predictions.md
+  - effects.md
   - charts.md
   - comparison.md
+  - sampling.md
   - warnings.md
   - saving.md
   - many-outcomes.md

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 
 import bambi_sas as sas
-from bambi_sas.distribution.laws import SinhArcsinhLaw
 from bambi_sas.plots import canvas
 
 FOLDER = Path(__file__).parent / "pictures"
@@ -18,7 +18,7 @@ figure, panels = canvas.panels(4, None, height=2.4, sharex=True)
 for panel, (name, values) in zip(panels, VALUES.items(), strict=True):
     entries = {}
     for value, colour in zip(values, ("black", *canvas.COLOURS), strict=False):
-        density = np.exp(SinhArcsinhLaw(*(NORMAL | {name: value}).values()).log_density(y))
+        density = np.exp(pm.logp(sas.SinhArcsinh.dist(**NORMAL | {name: value}), y).eval())
         entries[f"{name} = {value}"] = panel.plot(y, density, color=colour)[0]
     canvas.label(panel, "y", "density")
     canvas.legend(panel, entries)
@@ -27,3 +27,14 @@ figure.savefig(FOLDER / "parameters.png", dpi=100)
 data: pd.DataFrame = sas.datasets.partner_ages()
 formula = sas.bf("log_ratio(p_age, age) ~ s(age) + sex", "sigma ~ age*sex", "eps ~ sex")
 sas.plot_centiles(sas.brm(formula, data, random_seed=1)).savefig(FOLDER / "centiles.png", dpi=100)
+
+# An intercept at age 0 and a slope, which the data tie closely together.
+posterior = sas.brm("p_age ~ age", data[data.age > 50], random_seed=1).idata.posterior
+draws = np.column_stack([posterior[name].values.ravel() for name in ("Intercept", "age")])
+whitened = np.linalg.solve(np.linalg.cholesky(np.cov(draws.T)), (draws - draws.mean(axis=0)).T)
+figure, (before, after) = canvas.panels(2, None, height=3)
+for panel, points in ((before, draws.T), (after, whitened)):
+    panel.scatter(*points, s=4, alpha=0.3, linewidths=0, color=canvas.COLOURS[0])
+canvas.label(before, "intercept", "slope", "The coefficients")
+canvas.label(after, "first axis", "second axis", "What the sampler sees")
+figure.savefig(FOLDER / "whitening.png", dpi=100)
