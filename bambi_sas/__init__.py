@@ -16,8 +16,9 @@ from bambi_sas.plots.smooths import plot_smooths
 from bambi_sas.plots.worm import plot_worm
 from bambi_sas.posterior.averages import above
 from bambi_sas.response.transforms import Transform
+from bambi_sas.workflow.brm import brm
 from bambi_sas.workflow.comparison import compare
-from bambi_sas.workflow.fit import Fit, brm
+from bambi_sas.workflow.fit import Fit
 from bambi_sas.workflow.fits import Fits, load
 from bambi_sas.workflow.many import fit_many
 

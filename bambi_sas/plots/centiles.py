@@ -146,9 +146,7 @@ class _Fan:
         x = line.values(cell, lambda rows: self._drawn(rows, 4, outer, "typical"), limits, is_log)
         frame = predictors.read(posterior, line.rows(x, cell), self.new_groups, "response")
         quantity = quantities.centiles(self.scores)
-        found = tables.summary_of(
-            posterior, frame, quantity, self.new_groups, self.ci_prob or 0.5, by_covariates=False
-        )
+        found = tables.summary_of(posterior, frame, quantity, self.new_groups, self.ci_prob or 0.5)
         if self.draws:
             drawn = self._drawn(frame, self.draws, self.scores, self.new_groups)
             faint = max(0.1, min(0.5, 15 / self.draws))

@@ -95,7 +95,5 @@ def _curves(line: Line, cell: Cell, ci_prob: float) -> tuple[np.ndarray, dict[st
     x = line.values(
         cell, lambda rows: predictors.by_row(few, read(rows), quantity.draws, "typical")
     )
-    found = tables.summary_of(
-        posterior, read(line.rows(x, cell)), quantity, "population", ci_prob, by_covariates=False
-    )
+    found = tables.summary_of(posterior, read(line.rows(x, cell)), quantity, "population", ci_prob)
     return x, dict(zip(posterior.design.roles, found.swapaxes(0, 1), strict=True))

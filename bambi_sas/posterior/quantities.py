@@ -32,6 +32,8 @@ class Quantity:
     summary: Callable[[np.ndarray], Compute]
     # Whether its estimate is for the next observation, and so the same for any one random group.
     is_predictive: bool = True
+    # Whether it depends on each row's own response.
+    is_observed: bool = False
 
 
 def interval(ci_prob: float) -> np.ndarray:
@@ -128,6 +130,7 @@ def zscores(seen: Observations) -> Quantity:
     return Quantity(
         over_groups(lambda block: middle_score(*limits(block)), False),
         lambda probs: over_groups(lambda block: score_summary(*limits(block), probs), True),
+        is_observed=True,
     )
 
 

@@ -34,17 +34,38 @@ def summary_of(
     quantity: Quantity,
     new_groups: str,
     ci_prob: float,
-    by_covariates: bool,
 ) -> np.ndarray:
-    """Summarise a quantity. If it depends only ``by_covariates``, equal rows are done once."""
+    """Summarise a quantity. If it depends only on the covariates, equal rows are done once."""
     compute, copies = quantity.summary(quantities.interval(ci_prob)), np.arange(len(frame))
-    if by_covariates:
+    if not quantity.is_observed:
         first, copies = quantities.distinct_rows(posterior.design, frame)
         frame = frame.iloc[first]
     found = predictors.by_row(posterior, frame, compute, new_groups)
     if new_groups == "sample" and quantity.is_predictive:
         found[..., 0] = predictors.by_row(posterior, frame, compute, "population")[..., 0]
     return found[copies]
+
+
+def estimates(
+    posterior: Posterior, frame: pd.DataFrame, quantity: Quantity, new_groups: str
+) -> np.ndarray:
+    """Return only the estimates of `summary_of`."""
+    return summary_of(posterior, frame, quantity, new_groups, 0.5)[..., 0]
+
+
+def chart_columns(
+    posterior: Posterior,
+    frame: pd.DataFrame,
+    new_groups: str,
+    kind: str,
+    labels: np.ndarray,
+    scores: np.ndarray,
+) -> dict[str, np.ndarray]:
+    """Return the estimates of each parameter and of each line, by name."""
+    lines = [f"P{100 * x:g}" if kind == "prob" else sd_line(x) for x in labels]
+    parts = quantities.parameters(posterior.design), quantities.centiles(scores)
+    values = np.hstack([estimates(posterior, frame, part, new_groups) for part in parts])
+    return dict(zip([*posterior.design.roles, *lines], values.T, strict=True))
 
 
 def table(design: Design, frame: pd.DataFrame, summary: np.ndarray, **inner: Any) -> pd.DataFrame:

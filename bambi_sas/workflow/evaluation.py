@@ -28,11 +28,9 @@ def evaluate(
     baseline = np.where(seen.low == seen.high, stats.norm.logpdf(seen.values, mean, sd), mass)
     # A point prediction needs few draws.
     few = posterior.thinned(500)
-    predicted = tables.summary_of(few, frame, quantities.MEAN, new_groups, 0.5, True)[:, 0]
+    predicted = tables.estimates(few, frame, quantities.MEAN, new_groups)
     if not np.isfinite(predicted).all():
-        predicted = tables.summary_of(
-            few, frame, quantities.centiles(np.zeros(1)), new_groups, 0.5, True
-        )[:, 0, 0]
+        predicted = tables.estimates(few, frame, quantities.centiles(np.zeros(1)), new_groups)[:, 0]
     sample = Sample.of(
         predictors.by_row(posterior, frame, quantities.limit_scores(seen), new_groups), seen.weights
     )

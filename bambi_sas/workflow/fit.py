@@ -1,4 +1,4 @@
-"""`Fit`, and `brm`, which makes one."""
+"""`Fit`: the public methods, which check their arguments and leave the work to other modules."""
 
 import copy
 import functools
@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 import arviz as az
-import bambi as bmb
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -17,7 +16,7 @@ from bambi_sas import _messages
 from bambi_sas.bridge import idata as arviz_groups
 from bambi_sas.bridge import model as models
 from bambi_sas.bridge.fitting import Sampled
-from bambi_sas.bridge.model import KEYWORDS, Model, require_rows
+from bambi_sas.bridge.model import Model, require_rows
 from bambi_sas.design.training import kept_rows
 from bambi_sas.engine.diagnostics import Diagnostics
 from bambi_sas.formula import frames
@@ -121,9 +120,7 @@ class Fit:
         summary, ci_prob, new_groups = options
         if not summary:
             return tables.draws_of(self._posterior, frame, quantity.draws, new_groups, **inner)
-        found = tables.summary_of(
-            self._posterior, frame, quantity, new_groups, ci_prob, by_covariates=True
-        )
+        found = tables.summary_of(self._posterior, frame, quantity, new_groups, ci_prob)
         return tables.table(self._design, frame, found, **inner)
 
     def summary(self, ci_prob: float = 0.95) -> pd.DataFrame:
@@ -207,18 +204,9 @@ class Fit:
             The grid's columns, each parameter's posterior median, and a column for each centile,
             such as ``P3``, or for each of ``z``, such as ``-2 SD``.
         """
-        name, labels, scores = quantities.shares_and_scores(probs, z)
+        lines = quantities.shares_and_scores(probs, z)
         frame = self._rows(grid, new_groups, "response")
-        found: dict[str, np.ndarray] = {}
-        lines = [f"P{100 * x:g}" if name == "prob" else tables.sd_line(x) for x in labels]
-        for names, quantity in (
-            (self._design.roles, quantities.parameters(self._design)),
-            (lines, quantities.centiles(scores)),
-        ):
-            values = tables.summary_of(
-                self._posterior, frame, quantity, new_groups, 0.5, by_covariates=True
-            )
-            found |= dict(zip(names, values[..., 0].T, strict=True))
+        found = tables.chart_columns(self._posterior, frame, new_groups, *lines)
         given = kept_rows(self._design, frames.as_pandas(grid), frame.columns)
         return given.rename(columns={name: f"{name}_input" for name in found}).assign(**found)
 
@@ -265,20 +253,9 @@ class Fit:
         """
         frame = self._rows(data, new_groups, "observed")
         seen = self._design.response.observe(frame)
-        if not summary:
-            return tables.draws_of(
-                self._posterior, frame, quantities.zscores(seen).draws, new_groups
-            )
-        found = tables.summary_of(
-            self._posterior,
-            frame,
-            quantities.zscores(seen),
-            new_groups,
-            ci_prob,
-            by_covariates=False,
-        )
-        return tables.table(
-            self._design, frame, found, **tables.bound_column(self._design, seen.status)
+        marks = tables.bound_column(self._design, seen.status) if summary else {}
+        return self._result(
+            frame, quantities.zscores(seen), (summary, ci_prob, new_groups), **marks
         )
 
     def zgain(
@@ -382,9 +359,7 @@ class Fit:
             )
         frame = self._rows(data, new_groups, "observed")
         quantity = quantities.zscores(self._design.response.observe(frame))
-        z = tables.summary_of(
-            self._posterior, frame, quantity, new_groups, 0.5, by_covariates=False
-        )[:, 0]
+        z = tables.estimates(self._posterior, frame, quantity, new_groups)
         found = predictors.by_row(
             self._posterior, frame, quantities.response_at(z), "typical", self._design.groupings
         )
@@ -667,42 +642,3 @@ def scored(
         "population" if new_groups == "sample" else new_groups,
     )
     return frame, limits, seen.weights, labels
-
-
-def brm(
-    formula: str | bmb.Formula, data: Any, family: str | bmb.Family = "sinhasinh", **options: Any
-) -> Fit:
-    """Build a model, sample it and return the fit, as ``brms::brm`` does.
-
-    Parameters
-    ----------
-    formula : str or bambi.Formula
-        See `bf`.
-    data : pandas.DataFrame or polars.DataFrame
-    family : str or bambi.Family, default "sinhasinh"
-    **options
-        The keywords of `Model` (``priors``, ``dropna``, ...) and of `Model.fit` (``draws``,
-        ``chains``, ``cores``, ``random_seed``, ``progressbar``, ...).
-
-    Returns
-    -------
-    Fit
-
-    Examples
-    --------
-    >>> fit = brm(bf("log_ratio(p_age, age) ~ s(age) + sex", "sigma ~ sex"), data)  # doctest: +SKIP
-    """
-    building = {name: options.pop(name) for name in KEYWORDS if name in options}
-    fit, complaint = fitted(Model(formula, data, family, **building), options)
-    if complaint:
-        _messages.warn(complaint)
-    return fit
-
-
-def fitted(model: Model, options: Mapping[str, Any]) -> tuple[Fit, str | None]:
-    """Sample a model; also return the warning that it deserves."""
-    sampled, others, complaint = models.sample(model, **options)
-    fit = fit_of(Contents(sampled, models.parts_of(model)[1], others))
-    if options.get("include_response_params") or options.get("include_mean"):
-        fit.model.predict(fit.idata)
-    return fit, complaint

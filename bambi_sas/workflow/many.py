@@ -28,7 +28,8 @@ from bambi_sas.response.response import Response
 from bambi_sas.storage import codec, files, fingerprints
 from bambi_sas.storage import fits as storage
 from bambi_sas.workflow import jobs, shelves
-from bambi_sas.workflow.fit import Fit, contents_of, fitted
+from bambi_sas.workflow.brm import fitted
+from bambi_sas.workflow.fit import Fit, contents_of
 from bambi_sas.workflow.fits import Fits
 from bambi_sas.workflow.jobs import Failure, Job
 from bambi_sas.workflow.shelves import Fetch, Shelf

@@ -1,0 +1,51 @@
+"""`brm`: from formulas to a `Fit`, in one call."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import bambi as bmb
+
+from bambi_sas import _messages
+from bambi_sas.bridge import model as models
+from bambi_sas.bridge.model import KEYWORDS, Model
+from bambi_sas.storage.fits import Contents
+from bambi_sas.workflow.fit import Fit, fit_of
+
+
+def brm(
+    formula: str | bmb.Formula, data: Any, family: str | bmb.Family = "sinhasinh", **options: Any
+) -> Fit:
+    """Build a model, sample it and return the fit, as ``brms::brm`` does.
+
+    Parameters
+    ----------
+    formula : str or bambi.Formula
+        See `bf`.
+    data : pandas.DataFrame or polars.DataFrame
+    family : str or bambi.Family, default "sinhasinh"
+    **options
+        The keywords of `Model` (``priors``, ``dropna``, ...) and of `Model.fit` (``draws``,
+        ``chains``, ``cores``, ``random_seed``, ``progressbar``, ...).
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> fit = brm(bf("log_ratio(p_age, age) ~ s(age) + sex", "sigma ~ sex"), data)  # doctest: +SKIP
+    """
+    building = {name: options.pop(name) for name in KEYWORDS if name in options}
+    fit, complaint = fitted(Model(formula, data, family, **building), options)
+    if complaint:
+        _messages.warn(complaint)
+    return fit
+
+
+def fitted(model: Model, options: Mapping[str, Any]) -> tuple[Fit, str | None]:
+    """Sample a model; also return the warning that it deserves."""
+    sampled, others, complaint = models.sample(model, **options)
+    fit = fit_of(Contents(sampled, models.parts_of(model)[1], others))
+    if options.get("include_response_params") or options.get("include_mean"):
+        fit.model.predict(fit.idata)
+    return fit, complaint
