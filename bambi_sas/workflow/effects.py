@@ -74,15 +74,9 @@ class Request:
         names = np.array(
             [each if isinstance(each, float) else str(each) for each in wanted], dtype=object
         )
-        # A difference of two moments that don't exist is no number either.
-        values = np.where(np.isnan(values), np.inf, values)
         limits = order.quantiles(values, np.r_[0.5, quantities.interval(self.ci_prob)])
-        if np.isinf(limits if self.summary else values).any():
-            _messages.warn(
-                f"A mean or SD of {posterior.design.response.column!r} is infinite in some draws: "
-                "the fitted tails are too heavy to have one, or a ratio is to zero. Use "
-                "of='median', or centiles."
-            )
+        is_finite = np.isfinite(limits if self.summary else values).all(axis=(0, 1, 3))
+        _warn_of_infinities(posterior.design.response.column, names[~is_finite].tolist())
         inner = ({} if contrasts is None else {"contrast": contrasts}) | {"of": names}
         cells = cells.rename(columns={name: f"{name}_input" for name in (*inner, *tables.SUMMARY)})
         if not self.summary:
@@ -106,6 +100,19 @@ class Request:
             }
         )
         return table.assign(**dict(zip(tables.SUMMARY, limits.reshape(-1, 3).T, strict=True)))
+
+
+def _warn_of_infinities(column: str, names: list[Any]) -> None:
+    if "mean" in names or "sd" in names:
+        _messages.warn(
+            f"A mean or SD of {column!r} is infinite in some draws: the fitted tails are too heavy "
+            "to have one. Use of='median', or centiles."
+        )
+    elif names:
+        _messages.warn(
+            f"There is no ratio for {_messages.listing(names)}, which is zero for {column!r} in "
+            "some draws. Use a difference."
+        )
 
 
 def averaged(request: Request) -> Any:
@@ -159,14 +166,9 @@ def changed(request: Request, variable: Any, ratio: bool) -> Any:
     design, frame = request.posterior.design, request.frame
     name, values = settings_of(design, variable)
     if values is None:
-        step = 1e-4 * np.ptp(design.columns[name].marks[[5, -6]])
-        # Half a row's distance from zero at most, so that a logarithm or a root stays defined.
-        x = frame[name].to_numpy(float)
-        step = min(step, np.abs(x[x != 0]).min(initial=np.inf) / 2) if x.min() >= 0 else step
-        frames = [
-            frame.assign(**{name: x + shift})
-            for shift in ((0, 2 * step) if x.min() == 0 else (-step, step))
-        ]
+        step = _step(design, frame, name)
+        frames = _either_side(frame, name, step)
+        _require_slope(request.posterior, frame, name, step)
         contrasts = ["slope"]
     else:
         frames = [frame.assign(**{name: value}) for value in values]
@@ -188,6 +190,37 @@ def changed(request: Request, variable: Any, ratio: bool) -> Any:
         change = found[:, 1:] / found[:, :1] if ratio else found[:, 1:] - found[:, :1]
         if values is None:
             change = change ** (0.5 / step) if ratio else change / (2 * step)
-    return request.result(
-        posterior, cells, np.where(np.isinf(found[:, 1:] + found[:, :1]), np.inf, change), contrasts
-    )
+    # A difference of two moments that don't exist is no number either.
+    change = np.where(np.isinf(found[:, 1:]) | np.isinf(found[:, :1]), np.inf, change)
+    return request.result(posterior, cells, change, contrasts)
+
+
+def _step(design: Design, frame: pd.DataFrame, name: str) -> float:
+    """Return how far to move a variable each way, to find a slope."""
+    step, x = 1e-4 * np.ptp(design.columns[name].marks[[5, -6]]), frame[name].to_numpy(float)
+    # Half a row's distance from zero at most, so that a logarithm or a root stays defined.
+    return min(step, np.abs(x[x != 0]).min(initial=np.inf) / 2) if x.min() >= 0 else step
+
+
+def _either_side(frame: pd.DataFrame, name: str, step: float) -> list[pd.DataFrame]:
+    x = frame[name].to_numpy(float)
+    shifts = (0, 2 * step) if x.min() == 0 else (-step, step)
+    return [frame.assign(**{name: x + shift}) for shift in shifts]
+
+
+def _require_slope(posterior: Posterior, frame: pd.DataFrame, name: str, step: float) -> None:
+    """Refuse a slope that depends on the step, as at a jump or at the foot of a square root."""
+    few, parameters = posterior.thinned(4), quantities.parameters(posterior.design).draws
+
+    def slopes(size: float) -> np.ndarray:
+        sides = _either_side(frame, name, size)
+        before, after = (predictors.by_row(few, rows, parameters, "typical") for rows in sides)
+        return (after - before) / size
+
+    long, short = slopes(step), slopes(step / 4)
+    if np.any(np.abs(long - short).sum(axis=0) > 0.02 * np.abs(long).sum(axis=0)):
+        value = frame[name].iloc[np.abs(long - short).sum(axis=(1, 2)).argmax()]
+        raise ValueError(
+            f"The model has no slope in {name!r} at {value:g}: a term jumps there, or is "
+            f"infinitely steep. Compare two values instead, as in effects({{{name!r}: [a, b]}})."
+        )
