@@ -173,3 +173,27 @@ def test_a_chart_is_the_wide_form_of_centiles_and_parameters(growth_fit):
         chart.iloc[:, 3:7].to_numpy().ravel(), estimate(growth_fit.params(grid, **options))
     )
     np.testing.assert_array_equal(chart["P50"], estimate(growth_fit.centiles(grid, z=0, **options)))
+
+
+@pytest.mark.parametrize("term", ["I(n > 2)", "sqrt(n)"])
+def test_a_slope_that_does_not_exist_is_refused(term):
+    fit = brm(f"y ~ x + {term}", ROWS.assign(n=np.arange(150) % 5), family="gaussian")
+    with pytest.raises(ValueError, match="no slope in 'n'"):
+        fit.effects("n")
+    assert np.isfinite(estimate(fit.effects("x")))
+
+
+def test_a_ratio_of_two_zeros_is_no_number():
+    data = ROWS.assign(y=ROWS.y * (ROWS.index % 2))
+    fit = fit_at(
+        sas.bf("log(y) ~ x", "hu ~ 1"), data, "gaussian", Intercept=1, x=1, sigma=1, hu_Intercept=0
+    )
+    with pytest.warns(UserWarning, match="no ratio for 0.1"):
+        found = fit.effects({"x": [0, 1]}, of=[0.1, 0.9], ratio=True)
+    np.testing.assert_allclose(estimate(found), [np.nan, np.e])
+
+
+def test_censored_rows_leave_the_explained_variance_unknown():
+    data = ROWS.assign(status=np.where((ROWS.y > 4) & (ROWS.f == "a"), "right", "none"))
+    fit = fit_at("censored(y, status) ~ x", data, "gaussian", Intercept=3, x=1, sigma=1)
+    assert fit.evaluate(by="f").explained_variance.isna().tolist() == [True, False, False]

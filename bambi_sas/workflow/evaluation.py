@@ -38,12 +38,12 @@ def evaluate(
     def measures(rows: np.ndarray) -> list[float]:
         own = sample[np.isin(sample.rows, rows)]
         weights = seen.weights[rows]
-        known = rows[seen.status[rows] == 0]
         if not weights.any():
             return [0, *[np.nan] * (len(COLUMNS) - 1)]
         explained = np.nan
-        if seen.weights[known].any() and np.ptp(y := seen.values[known]):
-            left, whole = (scales.sd(x, seen.weights[known]) for x in (y - predicted[known], y))
+        # Censored rows have no known error, and leaving them out would select on the response.
+        if not seen.status[rows].any() and np.ptp(y := seen.values[rows]):
+            left, whole = (scales.sd(x, weights) for x in (y - predicted[rows], y))
             explained = 1 - (left / whole) ** 2
         below = np.array(
             [own.share_below(z) for z in scipy_special.ndtri([*_CENTILES, 0.025, 0.975])]
