@@ -173,3 +173,9 @@ def test_smooths_and_effects_are_the_fits(growth_fit):
     ax = sas.plot_effects(growth_fit, "sex", probs=[0.1, 0.9]).axes[0]
     found = [ax.lines[2].get_ydata()[0], *ax.lines[1].get_ydata()]
     np.testing.assert_allclose(found, estimate(growth_fit.effects("sex", of=["mean", 0.1, 0.9])))
+
+
+def test_a_wide_prior_leaves_the_rows_in_view():
+    data = linear_rows()
+    low, high = sas.plot_centiles(sas.Model("log(y) ~ x", data)).axes[0].get_ylim()
+    assert -data.y.max() < low < data.y.min() < data.y.max() < high < 3 * data.y.max()

@@ -46,9 +46,7 @@ def label(ax: Axes, x: str = "", y: str = "", title: str = "") -> None:
     """Label a panel. Users' names are text, even with dollar signs."""
     ax.set_xlabel(x, parse_math=False)
     ax.set_ylabel(y, parse_math=False)
-    # Constrained layout leaves each panel a little more than this.
-    inches = 0.85 * ax.figure.bbox.width / ax.figure.dpi / _columns(ax)
-    ax.set_title(wrapped(title, inches), parse_math=False, fontsize="medium")
+    ax.set_title(wrapped(title, _inches(ax)), parse_math=False, fontsize="medium")
 
 
 def plain_numbers(ax: Axes) -> None:
@@ -67,9 +65,11 @@ class _PlainMinor(LogFormatter):
         return super().__call__(x, pos) and f"{x:,.10g}"
 
 
-def _columns(ax: Axes) -> int:
+def _inches(ax: Axes) -> float:
+    """Return a width that constrained layout will leave a panel."""
     place = ax.get_subplotspec()
-    return 1 if place is None else place.get_gridspec().ncols
+    columns = 1 if place is None else place.get_gridspec().ncols
+    return 0.85 * ax.figure.bbox.width / ax.figure.dpi / columns
 
 
 def headline(figure: Figure, title: str) -> None:
@@ -99,15 +99,19 @@ def positions(values: Any) -> np.ndarray:
     return np.array([str(value).replace("$", r"\$") for value in values])
 
 
-def ribbon(ax: Axes, x: np.ndarray, summary: np.ndarray, is_line: bool, **style: Any) -> Any:
+def ribbon(
+    ax: Axes, x: np.ndarray, summary: np.ndarray, is_line: bool, shade: float = 0.2, **style: Any
+) -> Any:
     """Draw estimates, and any limits in two further columns: as a band, or as bars for levels."""
     x, (estimate, *limits) = positions(x), summary.T
     if limits and is_line:
-        ax.fill_between(x, *limits, color=style["color"], alpha=0.2, linewidth=0)
+        ax.fill_between(x, *limits, color=style["color"], alpha=shade, linewidth=0)
     elif limits:
         ax.vlines(x, *limits, color=style["color"], linewidth=style["linewidth"])
     if is_line:
         return ax.plot(x, estimate, **style)[0]
+    if len(x) * max(len(str(level)) + 1 for level in x) > 10 * _inches(ax):
+        ax.tick_params("x", labelrotation=90 if len(x) > 8 else 40)
     return ax.plot(x, estimate, "_", markersize=14, markeredgewidth=style["linewidth"], **style)[0]
 
 

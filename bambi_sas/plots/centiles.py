@@ -96,22 +96,27 @@ def plot_centiles(
     cells = [a | b for a in grid.split_at(subject, at) for b in grid.split_by(subject, by)]
 
     figure, panels = canvas.panels(len(cells), ax, sharex=True, sharey=True)
+    lines = []
     for panel, cell in zip(panels, cells, strict=True):
         if not line.x.is_continuous:
             # Levels stand in their own order, not in that of the rows.
             panel.xaxis.update_units(canvas.positions(line.x.levels or line.x.marks))
         if points:
             points.scatter(panel, cell.holds(subject, points.rows))
-        fan.draw(panel, cell, xlim, xscale == "log")
+        lines.append(fan.draw(panel, cell, xlim, xscale == "log"))
         if visits:
             visits.join(panel, cell.holds(subject, visits.rows))
-        _mark_bounds(panel, subject)
+        _mark_bounds(panel, subject, yscale == "log")
         is_left = panel.yaxis.get_tick_params().get("labelleft", True)
         title = [cell.title, line.caption(cell) * (len(cells) == 1)]
         canvas.label(panel, line.x.name, response.column * is_left, ", ".join(filter(None, title)))
     canvas.headline(figure, line.caption(cells[0]) * (len(cells) > 1))
     scales = {"xscale": xscale, "yscale": yscale}
     panels[0].set(**{name: scale for name, scale in scales.items() if scale != "linear"})
+    # A prior's outer lines may be astronomical, so only its innermost one must be in view.
+    kept = [np.abs(fan.scores).argmin()] if isinstance(fit, Model) else slice(None)
+    rows = [each.y for each in (points or _Points.of_training(line), visits) if each]
+    _keep_in_view(panels[0], np.vstack(lines)[:, kept].ravel(), np.concatenate([[], *rows]))
     panels[0].set(**{name: ends for name, ends in {"xlim": xlim, "ylim": ylim}.items() if ends})
     for panel in panels:
         canvas.plain_numbers(panel)
@@ -140,7 +145,8 @@ class _Fan:
         frame = predictors.read(few, rows, groups, "response")
         return predictors.by_row(few, frame, quantities.centiles(scores).draws, groups)[..., :count]
 
-    def draw(self, ax: Axes, cell: Cell, limits: Limits, is_log: bool) -> None:
+    def draw(self, ax: Axes, cell: Cell, limits: Limits, is_log: bool) -> np.ndarray:
+        """Draw the lines, and return their heights."""
         line, posterior = self.line, self.line.subject.posterior
         outer = np.array([self.scores.min(), self.scores.max()])
         x = line.values(cell, lambda rows: self._drawn(rows, 4, outer, "typical"), limits, is_log)
@@ -153,10 +159,13 @@ class _Fan:
             ax.plot(
                 canvas.positions(x), drawn.reshape(len(x), -1), color=_COLOUR, alpha=faint, lw=0.6
             )
+        # Ribbons that all overlap, as a prior's do, must not add up to a solid block.
+        overlaps = np.median(found[..., 1].max(axis=1) < found[..., 2].min(axis=1))
+        shade = 0.2 / (len(self.scores) if overlaps else 1)
         for index in np.argsort(self.scores):
             curve, label = found[:, index, : 3 if self.ci_prob else 1], self.labels[index]
             width = 0.9 if self.scores[index] else 2.0
-            canvas.ribbon(ax, x, curve, line.x.is_continuous, color=_COLOUR, linewidth=width)
+            canvas.ribbon(ax, x, curve, line.x.is_continuous, shade, color=_COLOUR, linewidth=width)
             ax.annotate(
                 f"{100 * label:g}%" if self.kind == "prob" else tables.sd_line(label),
                 (canvas.positions(x)[-1], curve[-1, 0]),
@@ -169,6 +178,7 @@ class _Fan:
                 annotation_clip=None,
             )
         ax.margins(x=0.07 if line.x.is_continuous else 0.3)
+        return found[..., 0]
 
 
 @dataclass(frozen=True)
@@ -226,7 +236,24 @@ class _Points:
         ax.plot(self.x[order], self.y[order], "o-", color=canvas.COLOURS[1], markersize=4, zorder=3)
 
 
-def _mark_bounds(ax: Axes, subject: Subject) -> None:
+def _keep_in_view(ax: Axes, lines: np.ndarray, rows: np.ndarray) -> None:
+    """Let ribbons and single draws run off the panel if they would dwarf the lines and rows."""
+    if ax.get_yscale() == "log":
+        rows, lines = rows[rows > 0], lines[lines > 0]
+        # A line that dives to zero has no lowest point.
+        floor = rows.min() if len(rows) else np.quantile(lines, 0.05) if len(lines) else 0
+        lines = lines[lines > floor / 3]
+    scale = ax.yaxis.get_transform()
+    heights = scale.transform(np.append(lines, rows))
+    if len(heights := heights[np.isfinite(heights)]) and (span := np.ptp(heights)):
+        ends, wanted = scale.transform(ax.get_ylim()), np.array([heights.min(), heights.max()])
+        is_far = ~(np.abs(ends - wanted) < 1.5 * span)
+        if is_far.any():
+            margin = 0.5 if is_far[1] and ax.get_yscale() == "linear" else 0.05
+            ax.set_ylim(*scale.inverted().transform(wanted + span * np.array([-0.05, margin])))
+
+
+def _mark_bounds(ax: Axes, subject: Subject, is_log: bool) -> None:
     response = subject.design.response
     bounds: dict[str, Any] = {
         "floor": response.recording.floor,
@@ -234,7 +261,7 @@ def _mark_bounds(ax: Axes, subject: Subject) -> None:
     }
     bounds |= zip(("lower bound", "upper bound"), response.truncation or (), strict=False)
     for name, bound in bounds.items():
-        if not isinstance(bound, str) and math.isfinite(bound):
+        if not isinstance(bound, str) and math.isfinite(bound) and (bound > 0 or not is_log):
             ax.axhline(bound, color="black", linewidth=0.7, linestyle=":")
             place: dict[str, Any] = {
                 "xycoords": ax.get_yaxis_transform(),
@@ -247,6 +274,10 @@ def _space_names(ax: Axes) -> None:
     """Spread the lines' names apart where the curves end close together."""
     names: list[Any] = [text for text in ax.texts if text.get_gid() == "centile"]
     ax.autoscale_view()
+    for name in names:
+        name.set_visible(min(ax.get_ylim()) <= name.xy[1] <= max(ax.get_ylim()))
+    if not (names := [name for name in names if name.get_visible()]):
+        return
     heights = ax.transData.transform([(1.0, name.xy[1]) for name in names])[:, 1]
     wanted = np.nan_to_num(heights * 72 / ax.figure.dpi, posinf=0, neginf=0)
     line = 7.5 * np.arange(len(names))

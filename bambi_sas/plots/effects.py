@@ -42,6 +42,8 @@ def plot_effects(
     -------
     matplotlib.figure.Figure
     """
+    if not isinstance(fit, Fit):
+        raise ValueError(f"plot_effects needs a Fit, as brm() gives, not {type(fit).__name__}.")
     shares = np.unique(quantities.shares_and_scores(probs, None)[1])
     of, response = ["mean", *shares.tolist()], Subject.of(fit).design.response.column
     table = fit.effects(variable, data, of, by, ratio, ci_prob=ci_prob, new_groups=new_groups)
@@ -52,7 +54,7 @@ def plot_effects(
     rows = table.iloc[:: len(of), :-4].to_dict("records")
     for panel, found, row in zip(panels, summaries, rows, strict=True):
         panel.axhline(float(ratio), color="black", linewidth=0.6)
-        style = {"color": canvas.COLOURS[0], "linewidth": 1.8}
+        style: dict[str, Any] = {"color": canvas.COLOURS[0], "linewidth": 1.8}
         entries = {"centile": canvas.ribbon(panel, shares, found[1:], True, **style)}
         if np.isfinite(found[0]).all():
             style = {"color": canvas.COLOURS[1], "linewidth": 1.2, "linestyle": "--"}
