@@ -17,6 +17,8 @@ _NEGLIGIBLE = 7.0
 class BoxCoxLaw(Law):
     """Parameters ``log_mu, log_sigma, nu`` and, for the t, ``log_tau``."""
 
+    is_positive = True
+
     @property
     def _has_tau(self) -> bool:
         return len(self.parameters) == 4

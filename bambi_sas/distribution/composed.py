@@ -18,6 +18,7 @@ class TruncatedLaw(Law):
             bound if np.isinf(bound).all() else law.score(bound) for bound in (lower, upper)
         )
         super().__init__(law, low, high, special.log_mass(low, high), lower, upper)
+        self.is_positive = law.is_positive
 
     @property
     def log_mass(self) -> np.ndarray:
@@ -48,11 +49,14 @@ class TruncatedLaw(Law):
     def lacks_moment(self, order: float) -> Any:
         """Say where a moment is infinite, which takes an open end."""
         law, *_, lower, upper = self.parameters
-        return law.lacks_moment(order) & (np.isinf(upper) | (np.isinf(lower) & (order < math.inf)))
+        has_lower_tail = order < math.inf and not law.is_positive
+        return law.lacks_moment(order) & (np.isinf(upper) | (np.isinf(lower) & has_lower_tail))
 
 
 class FoldedLaw(Law):
     """The absolute value of another law's draws."""
+
+    is_positive = True
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         """Return the log density at ``x >= 0``."""

@@ -22,7 +22,7 @@ _PRECISION, _DELTA, _U, _ROOT, _STRETCHED, _EXP_W = lanes.SCRATCH[:6]
 
 # The trapezoid rule in asinh(z), which suits the expectation of most functions of a normal z.
 _SPACING = 0.2
-ANGLES = np.arange(-14, 15) * _SPACING
+ANGLES = np.arange(-14, 16) * _SPACING
 ANGLE_WEIGHTS = _SPACING * np.cosh(ANGLES) * np.exp(-0.5 * np.sinh(ANGLES) ** 2 - HALF_LOG_2PI)
 
 
@@ -154,7 +154,7 @@ def sinh_arcsinh_growth(work: np.ndarray, rows: int, gradients: bool) -> None:
             work[_ROOT + i] = falling * work[_STRETCHED + i]
     for i in range(rows):
         found = work[Y + i] * work[MU + i] + simd.whole_log(work[OUT + i])
-        work[OUT + i] = found if work[_EXP_W + i] <= 1e-8 * work[OUT + i] else math.inf
+        work[OUT + i] = found if work[_EXP_W + i] <= 1e-6 * work[OUT + i] else math.inf
 
 
 @simd.strict

@@ -21,6 +21,8 @@ from bambi_sas.native import lanes, special
 class Law(ABC):
     """A distribution whose parameters are arrays that broadcast together."""
 
+    is_positive = False
+
     def __init__(self, *parameters: Any) -> None:
         self.parameters = parameters
 
