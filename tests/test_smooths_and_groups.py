@@ -180,3 +180,12 @@ def test_the_summary_shows_a_smooths_trend_spread_and_degrees_of_freedom(growth,
         np.std(curve - np.polyval(line, growth.age)), rel=0.05
     )
     assert 6 < found["s(age)_edf"] < 13
+
+
+def test_a_surface_suits_a_skewed_x():
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame({"x": rng.lognormal(0, 2, 500), "w": rng.uniform(size=500)})
+    fit = brm(
+        "y ~ t2(x, w)", data.assign(y=rng.normal(np.log(data.x) + data.w, 0.1)), family="gaussian"
+    )
+    assert fit.summary().loc["sigma", "mean"] < 0.135

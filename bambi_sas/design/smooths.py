@@ -21,6 +21,9 @@ from bambi_sas.formula.plans import FACTOR_CALLS, Plan
 MAX_K = {"s": 200, "t2": 20}
 _DEFAULT_K = {"s": 20, "t2": 8}
 
+# One for each variable.
+type Warps = tuple[Warp | None, ...]
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Smooth(terms.Term):
@@ -60,7 +63,12 @@ class Smooth(terms.Term):
 
     @classmethod
     def learn(
-        cls, parameter: str, plan: Plan, scope: Scope, weights: np.ndarray, warp: Warp | None = None
+        cls,
+        parameter: str,
+        plan: Plan,
+        scope: Scope,
+        weights: np.ndarray,
+        warps: Warps = (None, None),
     ) -> Self:
         """Make it from the training rows."""
         call, count = plan.call, 1 if plan.function == "s" else 2
@@ -70,7 +78,7 @@ class Smooth(terms.Term):
         distinct = [np.unique(x % period if period else x) for x in values]
         if min(map(len, distinct)) < 2:
             raise ValueError("its argument is constant")
-        splines, free, wiggles = _margins(distinct, k, period, warp)
+        splines, free, wiggles = _margins(distinct, k, period, warps)
         levels = scope.levels(by) if by and expressions.function_of(by) in FACTOR_CALLS else ()
         pools = np.repeat(np.arange(-1, len(wiggles)), [x.shape[1] for x in (free, *wiggles)])
         term = cls(
@@ -284,17 +292,17 @@ def _options(plan: Plan, scope: Scope, count: int) -> tuple[np.ndarray, float]:
     return np.broadcast_to(k, count), float(length)
 
 
-def _margins(distinct: list[np.ndarray], k: np.ndarray, period: float, warp: Warp | None) -> Any:
+def _margins(distinct: list[np.ndarray], k: np.ndarray, period: float, warps: Warps) -> Any:
     """Return the splines, their unpenalised combinations, and each pool's wiggles."""
     sizes = [min(int(most), len(values)) for most, values in zip(k, distinct, strict=True)]
     if period:
         spline = Spline.around(period, max(sizes[0], DEGREE + 1))
         return (spline,), np.empty((spline.size, 0)), [spline.wiggles()]
     if len(distinct) == 1:
-        spline = Spline.through(distinct[0], max(sizes[0], DEGREE + 1), warp)
+        spline = Spline.through(distinct[0], max(sizes[0], DEGREE + 1), warps[0])
         return (spline,), _unit(spline.line), [spline.wiggles()] * (len(distinct[0]) > 2)
     # As in mgcv: natural splines with k knots, and each product of lines and wiggles its own SD.
-    splines = tuple(Spline.through(x, size + 2) for x, size in zip(distinct, sizes, strict=True))
+    splines = tuple(map(Spline.through, distinct, [size + 2 for size in sizes], warps))
     straight = [np.column_stack([np.ones(s.size), _unit(s.line)]) for s in splines]
     bent = [spline.wiggles(is_natural=True) for spline in splines]
     pools = [np.kron(bent[0], straight[1]), np.kron(straight[0], bent[1]), np.kron(*bent)]

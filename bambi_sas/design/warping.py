@@ -4,6 +4,7 @@ No one penalty suits both a curve that bends where a skewed x is crowded and one
 So each candidate scale is scored by the marginal likelihood of a quick normal fit.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -96,9 +97,9 @@ class _Curve:
 
 
 def with_warps(design: Design, scope: Scope, seen: Observations) -> Design:
-    """Return the design with each ``s(x)`` learnt on the scale that suits it."""
+    """Return the design with each smooth learnt on the scale that suits it."""
     open_terms = [
-        t for t in design.terms if isinstance(t, Smooth) and t.trends.size and len(t.pools) > 5
+        t for t in design.terms if isinstance(t, Smooth) and t.smoothed and len(t.pools) > 5
     ]
     y = defaults.linked_response(design, seen)
     rows = np.flatnonzero(np.isfinite(y) & (seen.weights > 0))
@@ -109,36 +110,43 @@ def with_warps(design: Design, scope: Scope, seen: Observations) -> Design:
     columns = {term: term.columns(few) for term in location}
     y = y[rows] - defaults.offset_of(location, columns, len(rows))
     residual = defaults.residuals(location, columns, few, y, np.arange(len(rows)))
-    chosen: dict[Term, Warp | None] = {}
-    for term in open_terms:
-        curve = _curve_of(term, few)
+    chosen: dict[Term, list[Warp | None]] = {term: [None] * len(term.nodes) for term in open_terms}
+    for term, axis in [(t, axis) for t in open_terms for axis in range(len(t.nodes))]:
+        curve = _curve_of(term, axis, few)
+        # One curve says little of a surface, so only a far-out value is reason to try.
+        if term.nodes[1:] and curve.leverage(None) <= _FAR_OUT:
+            continue
         if len(np.unique(curve.x)) < curve.size or curve.by.size * curve.size > 200:
             continue
         if term.parameter == "mu":
             others = [each for each in location if each is not term]
             partial = _partial_residual(others, term, columns, few, y)
             residual = partial - curve.best(partial, counts, None)[1]
-            chosen[term], fitted = curve.best(partial, counts * curve.steadying(residual), None)
+            chosen[term][axis], fitted = curve.best(
+                partial, counts * curve.steadying(residual), None
+            )
             residual = partial - fitted
         elif design.roles[term.parameter].meaning == "scale" and residual.any():
             size = np.log(np.abs(residual) + 0.1 * np.median(np.abs(residual)) + 1e-100)
-            chosen[term] = curve.best(size, counts, curve.even())[0]
+            chosen[term][axis] = curve.best(size, counts, curve.even())[0]
         else:
-            chosen[term] = curve.even()
+            chosen[term][axis] = curve.even()
     return design.with_terms(
-        Smooth.learn(t.parameter, t.plan, scope, seen.weights, chosen[t]) if chosen.get(t) else t
+        Smooth.learn(t.parameter, t.plan, scope, seen.weights, (*chosen[t],))
+        if any(chosen.get(t, ()))
+        else t
         for t in design.terms
     )
 
 
-def _curve_of(term: Smooth, scope: Scope) -> _Curve:
-    columns, size = term.columns(scope), term.splines[0].size
+def _curve_of(term: Smooth, axis: int, scope: Scope) -> _Curve:
+    columns, size = term.columns(scope), math.prod(spline.size for spline in term.splines)
     by = Sparse(
         columns.values.sum(axis=1, keepdims=True),
         columns.index[:, :1] // size,
         columns.size // size,
     )
-    return _Curve(smooths.argument(term.plan, term.nodes[0], scope), by, size)
+    return _Curve(smooths.argument(term.plan, term.nodes[axis], scope), by, term.splines[axis].size)
 
 
 def _partial_residual(
