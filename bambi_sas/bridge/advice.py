@@ -11,6 +11,7 @@ from bambi_sas.engine.diagnostics import SHORT_RUN, Diagnostics
 from bambi_sas.posterior import predictors
 from bambi_sas.posterior.block import Block
 from bambi_sas.posterior.posterior import Posterior
+from bambi_sas.response import detection
 
 
 def complaint(health: Diagnostics, posterior: Posterior, training: Training) -> str | None:
@@ -83,6 +84,13 @@ def _cause(posterior: Posterior, training: Training, health: Diagnostics) -> str
             "can't follow. Add the covariate that tells them apart, or transform the response."
         )
     if (row := _noiseless_row(posterior, training)) is not None:
+        step = detection.grid_of(training.seen.values[training.seen.is_exact])
+        if step and not design.response.recording.step:
+            return (
+                f"The likely cause is that {design.response.column!r} is in steps of {step:g}, "
+                "which are coarse against what the predictors leave of it. Say so, as in "
+                f"rounded({design.response.column}, {step:g})."
+            )
         return (
             f"The likely cause is that {design.response.column!r} has next to no noise around the "
             f"row at index {_messages.listing(training.frame.index[[row]])}: it is constant in a "
@@ -114,7 +122,7 @@ def _cause(posterior: Posterior, training: Training, health: Diagnostics) -> str
     if rows < 15 * size:
         roles = design.roles.items()
         usual = {name: round(x.typical(1, 1)) for name, x in roles if x.is_shape and x.typical}
-        fixing = f" from {' and '.join(usual)}, fix them with priors={usual}" if usual else ""
+        fixing = f", fix the shape with priors={usual}" if usual else ""
         return (
             f"The likely cause is too few rows ({rows:,}) for {size:,} coefficients. "
             f"Drop terms{fixing}, or tighten priors."
