@@ -191,3 +191,16 @@ def test_only_the_cells_that_occur_are_groups():
     data = linear_rows(5000).assign(school=rows % 200, room=rows % 1000)
     design = parts_of(sas.Model("y ~ (1|school) + (1|school:room)", data))[0]
     assert [len(grouping.levels) for grouping in design.groupings.values()] == [200, 1000]
+
+
+def test_boolean_columns_combine_as_in_python():
+    data = linear_rows().eval("b = base > 1.5").eval("y = y / 100 + 5 * (~b & (x > 0))")
+    fit = brm("y ~ I(~b & (x > 0))", data, family="gaussian")
+    np.testing.assert_allclose(fit.mean().estimate, data.y, atol=0.1)
+
+
+def test_an_ordered_categorical_is_never_compared_by_its_spelling():
+    data = linear_rows()
+    data["f"] = pd.Categorical(data.f, ["b", "c", "a"], ordered=True)
+    with pytest.raises(ValueError, match=r"'f' is a factor.*by size"):
+        sas.Model("y ~ I(f > 'b')", data)

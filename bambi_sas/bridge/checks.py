@@ -134,6 +134,24 @@ def check_rows_alone(sides: Mapping[str, list[Plan]], scope: Scope) -> None:
                 )
 
 
+def check_comparisons(sides: Mapping[str, list[Plan]], data: pd.DataFrame) -> None:
+    """Refuse to compare an ordered categorical by size, since new rows may hold it as text."""
+    parts = (part for plans in sides.values() for p in plans for part in p.parts + p.grouping)
+    for node in (node for part in parts for node in expressions.walk(part.node)):
+        if expressions.function_of(node) in ("<", "<=", ">", ">="):
+            for name in (name for name in expressions.variables(node) if name in data.columns):
+                order = data[name].cat.categories if data[name].dtype == "category" else None
+                if (
+                    order is not None
+                    and data[name].cat.ordered
+                    and not order.is_monotonic_increasing
+                ):
+                    raise ValueError(
+                        f"Column {name!r} is a factor, so a formula can't compare its levels by "
+                        "size. Compute the comparison as a column, or name the levels with ==."
+                    )
+
+
 def _is_by_row(plan: Plan, node: Node, scope: Scope) -> bool:
     names = [name for name in expressions.variables(node) if name in scope.columns]
     try:
@@ -209,7 +227,8 @@ def check_response(design: Design, training: Training, is_distributional: bool) 
 
 def _check_grid(response: Response, seen: Observations) -> None:
     values = seen.values[(seen.status == 0) & np.isfinite(seen.low) & np.isfinite(seen.high)]
-    if len(off := values[~detection.is_on_grid(response.recording, values)]):
+    off = values[~detection.is_on_grid(response.recording, values)]
+    if len(off) > detection.MOST_STRAYS * len(values):
         raise ValueError(
             f"Column {response.column!r} is not in steps of {response.recording.step:g}: "
             f"{_messages.rows(len(off))} lie between them, such as {off[0]:g}. Give rounded() the "

@@ -18,8 +18,8 @@ from bambi_sas.formula.expressions import Call, Name, Node, Value, function_of
 from bambi_sas.formula.plans import Part, Plan
 
 CONTRASTS = dict(ENCODINGS)
-_CODERS = {
-    "C": lambda contrast=None, levels=None: (contrast or Treatment, levels),
+_CODERS: dict[str, Any] = {
+    "C": lambda contrast=None, levels=None, ref=None: (contrast or Treatment(ref), levels),
     "S": lambda omit=None, levels=None: (Sum(omit), levels),
     "T": lambda ref=None, levels=None: (Treatment(ref), levels),
 }

@@ -107,8 +107,9 @@ def usable_centre(posterior: Posterior, frame: pd.DataFrame, *groups: Any) -> np
     if not (is_usable & np.isfinite(values).all(axis=1)).all():
         _messages.warn(
             f"The mean of {posterior.design.response.column!r} is infinite or enormous in some "
-            "draws, because the fitted tails are heavy, so this shows its median instead. Pass "
-            "target='median' to ask for that; fit.mean() summarises the mean by its own median."
+            "draws, because the fitted tails are heavy, so this shows its median instead. In "
+            "bmb.interpret, target='median' asks for that; fit.mean() summarises the mean by its "
+            "own median."
         )
         values = predictors.by_row(posterior, frame, _median, *groups)
     return posterior.labelled(values, range(len(frame))).to_numpy()

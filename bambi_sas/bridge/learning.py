@@ -55,6 +55,7 @@ def learn(
     source = kept_rows(design, data, frame.columns).copy(deep=pd.__version__ < "3")
     training, scope = Training(frame, design.response.observe(frame), source), design.scope(frame)
     checks.check_rows_alone(sides, scope)
+    checks.check_comparisons(sides, data)
     design = naming.with_labels(
         _with_terms(
             design, {name: coding.coded(plans, scope) for name, plans in sides.items()}, training

@@ -378,8 +378,8 @@ def require_rows(training: Training | None, what: str) -> Training:
     """Return the training rows, if the fit has them."""
     if training is None:
         raise ValueError(
-            f"{what} needs the training rows, and this fit was saved without them. Pass rows of "
-            "your own as data=, or save the fit with fit.save(path, data=True)."
+            f"{what} needs the training rows, and this fit was saved without them. Save it with "
+            "fit.save(path, data=True); or, to a method that takes data=, pass rows of your own."
         )
     return training
 

@@ -110,9 +110,9 @@ def _poly(x: Any, degree: int = 1, raw: bool = False) -> Polynomials:
     return Polynomials(centres, pulls, np.sqrt(squares[1:]))
 
 
-LEARNERS = {
-    "center": lambda x: Standardised(float(np.mean(x)), 1.0),
-    "scale": lambda x: Standardised(float(np.mean(x)), float(np.std(np.asarray(x)))),
-    "bs": bs,
-    "poly": _poly,
-}
+def _scale(x: Any, center: bool = True, scale: bool = True) -> Standardised:
+    mean = float(np.mean(x)) if center else 0.0
+    return Standardised(mean, float(np.sqrt(np.mean(np.square(x - mean)))) if scale else 1.0)
+
+
+LEARNERS = {"center": lambda x: _scale(x, scale=False), "scale": _scale, "bs": bs, "poly": _poly}

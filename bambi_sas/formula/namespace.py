@@ -16,7 +16,8 @@ def _arithmetic(binary: Any, unary: Any = None) -> Callable[..., Any]:
 
 def _logic(function: Any) -> Callable[..., Any]:
     def checked(*operands: Any) -> Any:
-        if any(np.asarray(operand).dtype != bool for operand in operands):
+        # A boolean column arrives as zeros and ones.
+        if not all(np.isin(operand, (0, 1)).all() for operand in operands):
             raise ValueError(
                 "&, | and ~ join comparisons. Write each in brackets: (x > 1) & (z < 2)"
             )

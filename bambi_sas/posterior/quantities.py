@@ -38,7 +38,7 @@ class Quantity:
 
 def interval(ci_prob: float) -> np.ndarray:
     """Return the probabilities of an equal-tailed interval."""
-    if not 0 < ci_prob < 1:
+    if ci_prob is None or not 0 < ci_prob < 1:
         raise ValueError(f"ci_prob must be between 0 and 1, such as 0.95, not {ci_prob!r}.")
     return np.array([(1 - ci_prob) / 2, (1 + ci_prob) / 2])
 
