@@ -311,3 +311,27 @@ def test_an_adapted_site_scores_like_a_refit(growth, growth_fit):
         fit.zscores(rows)
     with pytest.raises(ValueError, match=r"can't explain these rows.*units"):
         fit.adapt(rows[:25].assign(y=rows.y / 1000))
+
+
+def test_groups_adapted_in_turn_are_independent(known):
+    rows = linear_rows(6, seed=3)
+    adapted = known.adapt(rows[:3].assign(g="new")).adapt(rows[3:].assign(g="next"))
+    assert abs(np.corrcoef(flat(adapted, "1|g")[:, -2:].T)[0, 1]) < 0.06
+
+
+@pytest.mark.parametrize("others", [(), ("sigma ~ (1|g)",)])
+def test_rows_in_the_wrong_units_are_refused_even_if_a_site_could_lie_there(others):
+    rng, data = np.random.default_rng(0), linear_rows(400)
+    data["y"] = (
+        3 + 0.3 * data.x + rng.normal(size=400) + 2 * rng.normal(size=8)[pd.factorize(data.g)[0]]
+    )
+    fit = brm(sas.bf("y ~ x + (1|g)", *others), data, family="gaussian")
+    with pytest.raises(ValueError, match="can.t explain"):
+        fit.adapt(data[:25].assign(g="new", y=data.y / 1000))
+
+
+def test_the_typical_group_is_at_the_mean_of_its_prior():
+    prior = bmb.Prior("Normal", mu=5, sigma=bmb.Prior("HalfNormal", sigma=1))
+    data = linear_rows()
+    fit = brm("y ~ x + (1|g)", data, family="gaussian", priors={"1|g": prior})
+    assert fit.harmonise().mean() == pytest.approx(data.y.mean(), abs=0.2)

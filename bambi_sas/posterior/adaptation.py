@@ -1,16 +1,16 @@
 """Learn groups from new rows while the rest of the model stays at its posterior."""
 
 import functools
+import zlib
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
 
 from bambi_sas import _messages, _threads
 from bambi_sas._progress import progress
-from bambi_sas.posterior import gibbs, predictors, small
+from bambi_sas.posterior import gibbs, plausibility, small
 from bambi_sas.posterior.block import Block, Rows
 from bambi_sas.posterior.gibbs import Factor, Problem
 from bambi_sas.posterior.posterior import Posterior
@@ -18,8 +18,6 @@ from bambi_sas.posterior.predictors import Chunk, Effects
 
 _JOB_SIZE = 2**17
 _LEAST_DRAWS = 250
-# Normal scores beyond which a group's effects, or its typical row, can't be put down to chance.
-_IMPOSSIBLE_EFFECT, _IMPOSSIBLE_ROWS = 7.0, 4.5
 
 
 @dataclass
@@ -196,7 +194,9 @@ def adapt(posterior: Posterior, frame: pd.DataFrame, seed: Any, show: bool) -> P
         )
         seeded = [
             (*job, rng)
-            for job, rng in zip(jobs, np.random.default_rng(seed).spawn(len(jobs)), strict=True)
+            for job, rng in zip(
+                jobs, _generator(seed, seen.values, priors).spawn(len(jobs)), strict=True
+            )
         ]
         for (_, draws), (is_done, groups, effects) in zip(
             jobs, _threads.each(work, seeded, _threads.cores_here()), strict=True
@@ -206,13 +206,25 @@ def adapt(posterior: Posterior, frame: pd.DataFrame, seed: Any, show: bool) -> P
             has_converged &= is_done
             advance(1)
     adapted = _extended(posterior, priors, found)
-    _require_explained(adapted, frame, priors, found)
+    step = slice(None, None, max(posterior.size // 200, 1))
+    log_priors = [
+        prior.factor(slice(None), step, {})[1].log_prior(values[..., step])
+        for prior, values in zip(priors, found, strict=True)
+    ]
+    plausibility.require(adapted, frame, [prior.effects for prior in priors], log_priors)
     if not has_converged:
         _messages.warn(
             "adapt() did not converge, so the new effects may not be reliable. The likely cause is "
             "a group whose rows contradict each other. Check them, or fit again with all the rows."
         )
     return adapted
+
+
+def _generator(seed: Any, values: np.ndarray, priors: list[_Prior]) -> np.random.Generator:
+    """Return random numbers for these rows alone, or groups adapted in turn would move in step."""
+    levels = [level for prior in priors for level in prior.effects.levels]
+    own = zlib.crc32(np.sort(values).tobytes() + repr(sorted(levels)).encode())
+    return np.random.default_rng([int(np.random.default_rng(seed).integers(2**63)), own])
 
 
 def _jobs(priors: list[_Prior], size: int) -> list[tuple[np.ndarray, slice]]:
@@ -261,52 +273,3 @@ def _extended(posterior: Posterior, priors: list[_Prior], found: list[np.ndarray
     return Posterior(
         design, draws, posterior.samples, {n: c for n, c in posterior.extras.items() if n in draws}
     )
-
-
-def _require_explained(
-    adapted: Posterior, frame: pd.DataFrame, priors: list[_Prior], found: list[np.ndarray]
-) -> None:
-    """Refuse groups that lie far beyond the others, or whose rows their own effects don't fit."""
-    few, response = adapted.thinned(100), adapted.design.response
-    seen = response.observe(frame)
-
-    def usual_scores(block: Block) -> np.ndarray:
-        # Not predictive ones: the few draws with a huge SD of groups would explain anything.
-        return np.median(block.predictive.limit_scores(seen[block.rows]), axis=-1).T
-
-    limits = predictors.by_row(few, frame, usual_scores)
-    z = pd.Series(np.clip(0, *limits.T))[seen.weights > 0]
-    step = slice(None, None, max(adapted.size // 200, 1))
-    for prior, values in zip(priors, found, strict=True):
-        factor = prior.factor(slice(None), step, {})[1]
-        log_tails = stats.chi2.logsf(-2 * factor.log_prior(values[..., step]), values.shape[1])
-        depths = -special.ndtri_exp(
-            special.logsumexp(log_tails, axis=1) - np.log(log_tails.shape[1])
-        )
-        rows = z.groupby(prior.effects.codes[z.index])
-        exact = z[seen.is_exact[z.index]].groupby(
-            prior.effects.codes[z.index][seen.is_exact[z.index]]
-        )
-        is_odd = depths > (
-            _IMPOSSIBLE_ROWS
-            if len(depths) >= 5 and np.median(depths) > _IMPOSSIBLE_ROWS
-            else _IMPOSSIBLE_EFFECT
-        )
-        typical = z.abs().groupby(prior.effects.codes[z.index]).median()
-        causes = {
-            "lie far beyond every group that it knows": np.flatnonzero(is_odd),
-            "lie far from their own group's centiles": typical.index[
-                typical > np.where(rows.size() >= 3, _IMPOSSIBLE_ROWS, _IMPOSSIBLE_EFFECT)
-            ],
-            "vary far less than they should": exact.size().index[
-                (exact.size() >= 10) & (exact.std() < 0.05)
-            ],
-        }
-        for cause, groups in causes.items():
-            if len(groups):
-                levels = _messages.listing(prior.effects.levels[group] for group in groups)
-                raise ValueError(
-                    f"The model can't explain these rows: the values of {response.column!r} for "
-                    f"{prior.effects.grouping.name} {levels} "
-                    f"{cause}. Check their units and coding, or fit again with them included."
-                )
