@@ -7,6 +7,7 @@ import pytest
 from helpers import brm, found_in, linear_rows
 
 import bambi_sas as sas
+from bambi_sas.bridge.model import parts_of
 
 
 def cohort(seed=0, people=150, first=0):
@@ -131,3 +132,15 @@ def test_individuals_as_an_ordinary_factor_are_refused(tmp_path):
     with pytest.raises(ValueError, match=r"'who' has 40 levels.*\(1\|who\)"):
         fit.save(tmp_path / "fit.nc")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_computed_factor_of_individuals_is_refused(tmp_path):
+    data = linear_rows(150).assign(number=7700130 + np.arange(150) // 3)
+    fit = brm("y ~ x + C(I(number))", data, family="gaussian")
+    with pytest.raises(ValueError, match="'number' has 50 levels"):
+        fit.save(tmp_path / "fit.nc")
+
+
+def test_a_small_study_has_far_fewer_landmarks_than_rows():
+    marks = parts_of(sas.Model("y ~ x", linear_rows(20)))[0].columns["x"].marks
+    assert np.sum(np.abs(np.diff(marks, 2)) > 1e-12) <= 4

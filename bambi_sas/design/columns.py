@@ -84,8 +84,11 @@ class Column:
             return replace(
                 self, marks=marks, limits=distinct[[0, -1]], typical=x[(len(x) - 1) // 2].item()
             )
-        marks = landmarks.quantiles(finite, _LANDMARKS)
-        marks[[0, -1]] = landmarks.ends(finite, outward=False)
+        # With few rows, so many quantiles would give every value away.
+        places = np.linspace(0, 1, np.clip(len(x) // 5, 2, len(_LANDMARKS)))
+        known = landmarks.quantiles(finite, places)
+        known[[0, -1]] = landmarks.ends(finite, outward=False)
+        marks = landmarks.between(finite, np.interp(_LANDMARKS, places, np.sort(known)))
         typical = landmarks.between(finite, np.median(x[np.isfinite(x)])).item()
         return replace(self, marks=np.sort(marks), limits=landmarks.ends(finite), typical=typical)
 

@@ -26,19 +26,15 @@ def anonymous(posterior: Posterior, groups: str | Iterable[str] | None) -> Poste
         kept = [name for name, grouping in design.groupings.items() if not grouping.is_individual]
     else:
         kept = [groups] if isinstance(groups, str) else list(groups)
-    factors = {name: column for name, column in design.columns.items() if column.levels}
+    factors = _ordinary_factors(design)
     for name in set(kept) - {*design.groupings, *factors}:
         raise _messages.unknown("factor in groups=", name, [*design.groupings, *factors])
-    for name, column in factors.items():
-        if (
-            len(column.levels) > _MOST_CATEGORIES
-            and column.median_rows < LEAST_GROUP_ROWS
-            and name not in kept
-        ):
+    for name, (levels, rows) in factors.items():
+        if levels > _MOST_CATEGORIES and rows < LEAST_GROUP_ROWS and name not in kept:
             raise ValueError(
-                f"Column {name!r} has {len(column.levels)} levels of about {column.median_rows:g} "
-                "rows, which may be individuals, and an ordinary factor can't be saved without "
-                f"them. Fit it as (1|{name}); or name it in groups= if its levels may be shared."
+                f"Column {name!r} has {levels} levels of about {rows:.2g} rows, which may be "
+                "individuals, and an ordinary factor can't be saved without them. Fit it as "
+                f"(1|{name}); or name it in groups= if its levels may be shared."
             )
     # Variables that the user has added may hold anything.
     labels = tuple(f"{term.label}_" for term in design.terms)
@@ -50,6 +46,20 @@ def anonymous(posterior: Posterior, groups: str | Iterable[str] | None) -> Poste
     return replace(posterior, draws=draws).without_levels(
         [name for name in design.groupings if name not in kept]
     )
+
+
+def _ordinary_factors(design: Design) -> dict[str, tuple[int, float]]:
+    """Return each one's number of levels, and the rows of a typical level."""
+    found = {n: (len(x.levels), x.median_rows) for n, x in design.columns.items() if x.levels}
+    for term in design.terms:
+        coded = [(a.node, getattr(a, "levels", ())) for a in getattr(term, "atoms", ())]
+        coded += [(getattr(term, "by", None), getattr(term, "levels", ()))]
+        # Those that are computed, as C(round(x)) is, go by the name of their first column.
+        for node, levels in (pair for pair in coded if pair[0] and len(pair[1]) > 2):
+            for name in [n for n in expressions.variables(node) if n in design.columns][:1]:
+                if len(levels) > found.get(name, (0,))[0]:
+                    found[name] = len(levels), design.rows / len(levels)
+    return found
 
 
 def _stateful(design: Design) -> list[str]:
@@ -64,7 +74,7 @@ def _stateful(design: Design) -> list[str]:
 
 def named_factors(design: Design) -> list[str]:
     """Return the factors whose level names a design holds."""
-    ordinary = [name for name, column in design.columns.items() if column.levels]
+    ordinary = list(_ordinary_factors(design))
     return list(
         dict.fromkeys(ordinary + [name for name, g in design.groupings.items() if g.levels])
     )
