@@ -9,6 +9,8 @@ from arviz_stats.base import array_stats
 from scipy import special
 
 MAX_R_HAT = 1.01
+# Among this many elements, the worst R-hat often passes that by chance.
+_VERY_MANY, _MAX_R_HAT_OF_MANY = 2000, 1.015
 MIN_ESS = 400
 # With fewer draws than this in all, a low ESS says only that the run was short.
 SHORT_RUN = 2000
@@ -25,11 +27,12 @@ class Diagnostics:
     ess_bulk: float
     stalled: float
     modes: int = 1
+    max_r_hat: float = MAX_R_HAT
 
     @property
     def mixes_slowly(self) -> bool:
         """Whether R-hat or the effective sample size is poor."""
-        return self.r_hat > MAX_R_HAT or self.ess_bulk < MIN_ESS
+        return self.r_hat > self.max_r_hat or self.ess_bulk < MIN_ESS
 
     @property
     def is_stalled(self) -> bool:
@@ -44,9 +47,10 @@ class Diagnostics:
     @property
     def problems(self) -> list[str]:
         """What is wrong, in words."""
+        r_hat = f"{np.ceil(self.r_hat * 1000) / 1000:.3f}"
         checks = {
             f"{self.divergences} divergence{'s' * (self.divergences != 1)}": self.divergences,
-            f"R-hat {self.r_hat:.3f} (above {MAX_R_HAT})": self.r_hat > MAX_R_HAT,
+            f"R-hat {r_hat} (above {self.max_r_hat})": self.r_hat > self.max_r_hat,
             f"effective sample size {self.ess_bulk:.0f} (below {MIN_ESS})": self.ess_bulk < MIN_ESS,
             f"{self.modes} separate modes": self.modes > 1,
         }
@@ -85,6 +89,7 @@ def diagnose(
         float(array_stats.ess(scores, method="mean").min()),
         stalled,
         modes,
+        _MAX_R_HAT_OF_MANY if len(elements) > _VERY_MANY else MAX_R_HAT,
     )
 
 
