@@ -235,3 +235,10 @@ def test_a_resumed_run_warns_again_and_tidies_up(tmp_path):
             fits = many(directory=tmp_path, draws=30)
         assert [path.suffix for path in tmp_path.iterdir()] == [".nc"] * 3
     pd.testing.assert_frame_equal(sas.load(tmp_path).zscores()[GOOD], fits.zscores())
+
+
+@pytest.mark.filterwarnings("ignore:.*[Dd]ropp")
+def test_training_rows_keep_their_order_when_outcomes_drop_different_ones():
+    data = ROWS.set_axis([f"r{i}" for i in range(len(ROWS))]).copy()
+    data.loc["r0", "y"] = data.loc["r7", "Y"] = np.nan
+    assert list(many(["y", "Y"], data, dropna=True).zscores().index) == list(data.index)

@@ -116,7 +116,8 @@ class Fits(Mapping[str, Fit]):
         indexes = [column.index for column in columns.values()]
         if any(index.has_duplicates and not index.equals(indexes[0]) for index in indexes):
             raise ValueError("The fits kept different rows whose labels repeat. Pass the data too.")
-        return pd.DataFrame(columns, columns=list(self), dtype=float)
+        index = functools.reduce(_interleaved, indexes) if indexes else None
+        return pd.DataFrame(columns, index, list(self), dtype=float)
 
     def zscores(
         self,
@@ -267,6 +268,15 @@ def _own_rows(
     return own[
         ~frames.incomplete(own[[n for n in (response.column, response.status) if n in own.columns]])
     ]
+
+
+def _interleaved(first: pd.Index, second: pd.Index) -> pd.Index:
+    """Join two selections of the same rows, in the order of both."""
+    if first.equals(second):
+        return first
+    at = first.get_indexer(second)
+    places = np.append(np.arange(len(first)), np.maximum.accumulate(at)[at < 0] + 0.5)
+    return first.append(second[at < 0])[np.argsort(places, kind="stable")]
 
 
 def _column(method: str, new_groups: str, fit: Fit, rows: Any) -> pd.Series | None:
