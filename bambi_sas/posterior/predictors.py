@@ -265,14 +265,15 @@ class Chunk:
                 _accumulate(predictors[name], values[rows], index[rows], table, turn > 0)
         for effects in self.effects:
             codes, choice = effects.codes[rows], self.choices[effects.grouping.name]
-            if choice != "typical" and (is_new := effects.positions[codes] < 0).any():
+            if (is_new := effects.positions[codes] < 0).any():
                 x = effects.columns[rows] * is_new[:, None]
                 if choice == "sample":
                     distinct, copies = np.unique(codes, return_inverse=True)
                     drawn = np.array([effects.sampled(effects.levels[code]) for code in distinct])
                     add_effects(predictors, effects.parameters, x, drawn[copies])
-                else:
+                elif effects.prior[0].any():
                     add_effects(predictors, effects.parameters, x, effects.prior[0])
+                if choice not in ("sample", "typical"):
                     add_covariance(
                         covariance, list(design.roles), effects.parameters, x, effects.prior[1]
                     )

@@ -360,9 +360,8 @@ class Fit:
         frame = self._rows(data, new_groups, "observed")
         quantity = quantities.zscores(self._design.response.observe(frame))
         z = tables.estimates(self._posterior, frame, quantity, new_groups)
-        found = predictors.by_row(
-            self._posterior, frame, quantities.response_at(z), "typical", self._design.groupings
-        )
+        typical = self._posterior.without_levels(self._design.groupings)
+        found = predictors.by_row(typical, frame, quantities.response_at(z), "typical")
         return pd.Series(found, frame.index, name=self._design.response.column)
 
     def _request(self, data: Any, of: Any, by: Names, *options: Any) -> effects.Request:
