@@ -326,7 +326,7 @@ def test_rows_in_the_wrong_units_are_refused_even_if_a_site_could_lie_there(othe
         3 + 0.3 * data.x + rng.normal(size=400) + 2 * rng.normal(size=8)[pd.factorize(data.g)[0]]
     )
     fit = brm(sas.bf("y ~ x + (1|g)", *others), data, family="gaussian")
-    with pytest.raises(ValueError, match="can.t explain"):
+    with pytest.raises(ValueError, match="can't explain"):
         fit.adapt(data[:25].assign(g="new", y=data.y / 1000))
 
 
