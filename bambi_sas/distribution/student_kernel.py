@@ -17,22 +17,14 @@ _PRECISION = lanes.SCRATCH[0]
 @simd.strict
 def standard(work: np.ndarray, rows: int) -> None:
     """Give the standard log density at ``Z``, and its gradients ``D_Z`` and ``D_NU``."""
-    first, differing = work[NU], 0
-    for i in range(rows):
-        differing += work[NU + i] != first
-    # The degrees of freedom are often a constant.
-    for i in range(rows if differing else 1):
-        work[OUT + i], work[D_NU + i] = tails.student_peak(work[NU + i])
-    peak, slope = work[OUT], work[D_NU]
-    for i in range(0 if differing else rows):
-        work[OUT + i], work[D_NU + i] = peak, slope
+    tails.student_peaks(work, rows, 1.0)
     for i in range(rows):
         z, nu = work[Z + i], work[NU + i]
         excess = z * z / nu
         fall = simd.log(1.0 + excess, excess) if excess < 1e300 else np.inf
         work[D_Z + i] = -(nu + 1.0) * z / (nu + z * z)
-        work[OUT + i] -= 0.5 * (nu + 1.0) * fall
-        work[D_NU + i] -= 0.5 * (nu * fall + z * work[D_Z + i])
+        work[OUT + i] = work[tails.PEAK + i] - 0.5 * (nu + 1.0) * fall
+        work[D_NU + i] = work[tails.D_PEAK + i] - 0.5 * (nu * fall + z * work[D_Z + i])
 
 
 @simd.strict

@@ -19,6 +19,8 @@ _MOST_DEGREES = 1e8
 _NUDGE = 1e-6
 DEPTH, NU, LOG_TAIL, RATE, D_NU = lanes.RESERVED[:5]
 _IS_FAR, _A, _B, _X, _TOP, _BOTTOM, _LAST_TOP, _LAST_BOTTOM = lanes.RESERVED[5:]
+# Read before the continued fraction needs their lanes.
+PEAK, D_PEAK = _LAST_TOP, _LAST_BOTTOM
 
 
 def _scaled_mills(t: np.ndarray) -> np.ndarray:
@@ -69,6 +71,20 @@ def student_peak(nu: float) -> tuple[float, float]:
 
 
 @simd.strict
+def student_peaks(work: np.ndarray, rows: int, stretch: float) -> None:
+    """Fill ``PEAK`` and ``D_PEAK`` with `student_peak` of ``NU`` times ``stretch``."""
+    first, differing = work[NU], 0
+    for i in range(rows):
+        differing += work[NU + i] != first
+    # The degrees of freedom are often a constant.
+    for i in range(rows if differing else 1):
+        work[PEAK + i], work[D_PEAK + i] = student_peak(work[NU + i] * stretch)
+    peak, slope = work[PEAK], work[D_PEAK]
+    for i in range(0 if differing else rows):
+        work[PEAK + i], work[D_PEAK + i] = peak, slope
+
+
+@simd.strict
 def student(work: np.ndarray, rows: int, gradients: bool) -> None:
     """Fill ``LOG_TAIL``, ``RATE`` and, if ``gradients``, ``D_NU`` from ``DEPTH`` and ``NU``."""
     for i in range(rows):
@@ -85,12 +101,13 @@ def student(work: np.ndarray, rows: int, gradients: bool) -> None:
 @simd.strict
 def _student_tail(work: np.ndarray, rows: int, stretch: float) -> None:
     """Do so with ``NU`` stretched, and leave in ``D_NU`` how far ``LOG_TAIL`` has fallen."""
+    student_peaks(work, rows, stretch)
     for i in range(rows):
         t, nu = min(work[DEPTH + i], 1e140), min(work[NU + i], _MOST_DEGREES) * stretch
         excess, is_far = t * t / nu, work[_IS_FAR + i] > 0.0
         a, b = (0.5 * nu, 0.5) if is_far else (0.5, 0.5 * nu)
         x = (1.0 if is_far else excess) / (1.0 + excess)
-        work[RATE + i] = student_peak(nu)[0] - 0.5 * (nu + 1.0) * simd.log(1.0 + excess, excess)
+        work[RATE + i] = work[PEAK + i] - 0.5 * (nu + 1.0) * simd.log(1.0 + excess, excess)
         work[_A + i], work[_B + i], work[_X + i] = a, b, x
         work[_TOP + i] = work[_LAST_TOP + i] = work[_LAST_BOTTOM + i] = 1.0
         work[_BOTTOM + i] = 1.0 - (a + b) * x / (a + 1.0)
