@@ -1,6 +1,6 @@
 """Time our defaults beside a hand-tuned Bambi model, the first release and mgcv.
 
-Each measurement is a new process, with a compiler cache of the run's own. All the parts together
+Each measurement is a new process, and each part has its own compiler cache. All the parts together
 take about half an hour on two cores.
 """
 
@@ -74,10 +74,10 @@ class Bench:
 
     def large(self) -> None:
         """Fit large data beside the release and mgcv."""
-        self.run("release", "fit", "brm", "smooths")
+        self.run("release", "fit", "brm", "smooths", "zscores", "loo")
         rows = {}
         for case in filter(None, ("cohort", self.dbbmi, "2,000 groups")):
-            job = ("fit", "brm", case, "zscores", "loo")
+            job = ("fit", "brm", case, "zscores", "loo", *["centiles"] * (case == "cohort"))
             rows[Path(case).name] = beside(self.warm("us", *job), self.run("release", *job))
         if self.rscript:
             cases.cohort(40_000).to_csv(path := self.folder / "cohort.csv")
@@ -131,6 +131,6 @@ if __name__ == "__main__":
     parser.add_argument("--dbbmi", help="the path of dbbmi.csv, which is not shipped")
     parser.add_argument("--rscript", help="an Rscript that has mgcv")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        for part in options.parts or parts:
+    for part in options.parts or parts:
+        with tempfile.TemporaryDirectory() as scratch:
             getattr(Bench(Path(scratch), options.dbbmi, options.rscript), part)()

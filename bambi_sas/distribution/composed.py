@@ -180,7 +180,5 @@ class MixtureLaw(Law):
             )
         )
         reach = np.hypot(np.nan_to_num(spread / miss, nan=1.0), np.nan_to_num(spread, posinf=0.0))
-        first, tolerance = average.of_scores(scores), 3e-7 if average.axis == -1 else 1e-11
-        return roots.invert(
-            self.score, z, centre, reach, low, high, first=first, tolerance=tolerance
-        )
+        first = average.of_scores(scores)
+        return roots.invert(self.score, z, centre, reach, low, high, first=first, tolerance=3e-7)

@@ -125,7 +125,8 @@ class _Bins:
     @classmethod
     def of(cls, observed: np.ndarray, drawn: np.ndarray, step: float, prior: bool) -> "_Bins":
         tail = 0.1 if prior else 0.005
-        ends = np.quantile(drawn[np.isfinite(drawn)], [tail, 1 - tail])
+        some = drawn[:, :: 1 + drawn.size // 200_000]
+        ends = np.quantile(some[np.isfinite(some)], [tail, 1 - tail])
         least, middle, most = np.quantile(observed, [0.002, 0.5, 0.998])
         low, high = min(ends[0], least), max(ends[1], most)
         count = int(np.clip(2 * np.sqrt(len(observed)), 12, 50))
@@ -155,7 +156,9 @@ class _Bins:
         even = np.arcsinh(edges / unit) if unit else edges
         centres = (even[1:] + even[:-1]) / 2
         centres = unit * np.sinh(centres) if unit else centres
-        counts = [np.histogram(y, edges, weights=weights)[0] for y in (observed, *drawn.T)]
+        # Equal weights make NumPy sort indirectly, which is slower.
+        own = None if np.all(weights == 1) else weights
+        counts = [np.histogram(y, edges, weights=own)[0] for y in (observed, *drawn.T)]
         density = np.array(counts) / weights.sum() / np.diff(even)
         low, high = np.quantile(density[1:], [0.05, 0.95], axis=0)
         colour, name = canvas.COLOURS[int(prior)], f"{'prior' if prior else 'posterior'} predictive"
