@@ -46,11 +46,6 @@ def _angle(work: np.ndarray, rows: int) -> None:
         work[_DELTA + i] = simd.exp(work[LOG_DELTA + i])
     for i in range(rows):
         work[_U + i] = (work[Y + i] - work[MU + i]) * work[_PRECISION + i] / work[_DELTA + i]
-    _bend(work, rows)
-
-
-@simd.inlined
-def _bend(work: np.ndarray, rows: int) -> None:
     for i in range(rows):
         work[_ROOT + i] = _root(work[_U + i])
     for i in range(rows):
@@ -91,26 +86,25 @@ def sinh_arcsinh(work: np.ndarray, rows: int, gradients: bool) -> None:
 def sinh_arcsinh_score(work: np.ndarray, rows: int, gradients: bool) -> None:
     """Give the normal score, from ``mu``, ``1 / (sigma * delta)``, ``eps`` and ``delta``."""
     for i in range(rows):
-        work[_U + i] = (work[Y + i] - work[MU + i]) * work[NARROWNESS + i]
-        work[_DELTA + i] = work[DELTA + i]
-    _bend(work, rows)
-    _score(work, rows)
-
-
-@simd.inlined
-def _score(work: np.ndarray, rows: int) -> None:
+        work[_U + i] = u = (work[Y + i] - work[MU + i]) * work[NARROWNESS + i]
+        # A score needs no relative precision near zero, which would cost a division.
+        work[_ROOT + i] = abs(u) + _root(u)
     for i in range(rows):
-        u, exp_w = work[_U + i], work[_EXP_W + i]
-        work[OUT + i] = 0.5 * (exp_w - 1.0 / exp_w) if abs(u) < 1e300 else u * math.inf
+        grown = work[_ROOT + i]
+        work[_STRETCHED + i] = math.copysign(simd.log(grown, grown - 1.0), work[_U + i])
+    for i in range(rows):
+        u, z = work[_U + i], simd.sinh(work[EPS + i] + work[DELTA + i] * work[_STRETCHED + i])
+        work[OUT + i] = z if abs(u) < 1e300 else u * math.inf
 
 
 @simd.strict
 def sinh_arcsinh_tail(work: np.ndarray, rows: int, gradients: bool) -> None:
     """Give the log of the smaller tail."""
     _angle(work, rows)
-    _score(work, rows)
     for i in range(rows):
-        work[DEPTH + i], work[SIDE + i] = abs(work[OUT + i]), math.copysign(1.0, work[OUT + i])
+        u, exp_w = work[_U + i], work[_EXP_W + i]
+        z = 0.5 * (exp_w - 1.0 / exp_w) if abs(u) < 1e300 else u * math.inf
+        work[DEPTH + i], work[SIDE + i] = abs(z), math.copysign(1.0, z)
     tails.normal(work, rows, gradients)
     for i in range(rows):
         work[OUT + i] = work[LOG_TAIL + i]
@@ -129,9 +123,8 @@ def sinh_arcsinh_quantile(work: np.ndarray, rows: int, gradients: bool) -> None:
     """Give the value whose normal score is ``sinh(Y)``, from what `sinh_arcsinh_score` takes."""
     for i in range(rows):
         turn = (work[Y + i] - work[EPS + i]) / work[DELTA + i]
-        grown = simd.expm1(abs(turn))
-        sinh = 0.5 * (grown + grown / (1.0 + grown)) if abs(turn) < simd.MAX_EXPONENT else math.inf
-        work[OUT + i] = work[MU + i] + math.copysign(sinh, turn) / work[NARROWNESS + i]
+        sinh = simd.sinh(turn) if abs(turn) < simd.MAX_EXPONENT else turn * math.inf
+        work[OUT + i] = work[MU + i] + sinh / work[NARROWNESS + i]
 
 
 @simd.strict

@@ -101,8 +101,8 @@ from_bits = _reinterpret(numba.int64, numba.float64)
 
 
 @inlined
-def exp(x: float) -> float:
-    """Return ``exp(x)``, with ``x`` clipped to ``MAX_EXPONENT`` either side of zero."""
+def _exp_parts(x: float) -> tuple[float, float, int]:
+    """Return ``cosh(r)``, ``sinh(r)`` and, in its low bits, ``k``; where ``x = r + k log(2)``."""
     x = MAX_EXPONENT if x > MAX_EXPONENT else x
     x = -MAX_EXPONENT if x < -MAX_EXPONENT else x
     shifted = x * 1.4426950408889634 + _ROUNDER
@@ -111,7 +111,22 @@ def exp(x: float) -> float:
     c, s = _EXP_SERIES, r * r
     even = c[0] + s * (c[2] + s * (c[4] + s * (c[6] + s * (c[8] + s * (c[10] + s * c[12])))))
     odd = c[1] + s * (c[3] + s * (c[5] + s * (c[7] + s * (c[9] + s * (c[11] + s * c[13])))))
-    return (even + r * odd) * from_bits((to_bits(shifted) + 1023) << 52)
+    return even, r * odd, to_bits(shifted)
+
+
+@inlined
+def exp(x: float) -> float:
+    """Return ``exp(x)``, with ``x`` clipped to ``MAX_EXPONENT`` either side of zero."""
+    even, odd, twos = _exp_parts(x)
+    return (even + odd) * from_bits((1023 + twos) << 52)
+
+
+@inlined
+def sinh(x: float) -> float:
+    """Return ``sinh(x)``, with ``x`` clipped as for `exp`, and with no division."""
+    even, odd, twos = _exp_parts(x)
+    up, down = from_bits((1022 + twos) << 52), from_bits((1022 - twos) << 52)
+    return even * (up - down) + odd * (up + down)
 
 
 @inlined

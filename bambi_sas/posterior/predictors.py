@@ -26,6 +26,8 @@ MAX_RESULT_BYTES = 4e9
 _BLOCK_SIZE = 2**18
 # Terms are evaluated for so many rows at once.
 _CHUNK_ROWS = 8192
+# Terms with up to so many columns have their draws copied into one table.
+_MOST_COPIED = 64
 _CHOICES = (
     "Pass new_groups='population' for a member of any group, 'typical' for a group with no effect "
     "or 'sample' for one random group"
@@ -237,19 +239,22 @@ class Chunk:
         )
         factors = [g for g in design.groupings.values() if g.name not in left_out]
         self.effects = [Effects.of(posterior, grouping, scope) for grouping in factors]
-        self.products: dict[str, list[tuple[np.ndarray, np.ndarray, np.ndarray]]] = {}
-        for parameter in design.varying:
-            terms = [term for term in design.terms_of(parameter) if not isinstance(term, Group)]
-            parts = [(term.columns(scope), posterior.tables[term]) for term in terms]
-            self.products[parameter] = [_joined(parts, len(rows), posterior.size)]
+        parts = {
+            name: [
+                (term.columns(scope), posterior.tables[term])
+                for term in design.terms_of(name)
+                if not isinstance(term, Group)
+            ]
+            for name in design.varying
+        }
         for effects in self.effects:
             positions, at = effects.positions[effects.codes], 0
             for term in effects.terms if np.any(positions >= 0) else ():
                 x = effects.columns[:, at : (at := at + term.width)] * (positions >= 0)[:, None]
                 index = np.maximum(positions, 0)[:, None] * term.width + np.arange(term.width)
-                self.products[term.parameter].append(
-                    (x, index, np.require(posterior.tables[term], float, ["C", "W"]))
-                )
+                table = posterior.tables[term]
+                parts[term.parameter].append((Sparse(x, index, len(table)), table))
+        self.products = {n: _products(own, len(rows), posterior.size) for n, own in parts.items()}
 
     def block(self, rows: np.ndarray) -> Block:
         """Return some of its rows."""
@@ -285,8 +290,26 @@ class Chunk:
             ((e.positions[e.codes] < 0) * 2**i for i, e in enumerate(self.effects)), 0 * self.rows
         )
         step = max(1, _BLOCK_SIZE // self.posterior.size)
-        parts = [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
+        # Neighbours then use the same splines and levels, whose draws stay in the first cache.
+        keys = [products[0][1].sum(axis=1) for products in self.products.values()]
+        order = np.lexsort([self.rows, *keys[::-1]])
+        parts = [order[kinds[order] == kind] for kind in np.unique(kinds)]
         return [rows[start : start + step] for rows in parts for start in range(0, len(rows), step)]
+
+
+def _products(parts: list[tuple[Sparse, np.ndarray]], rows: int, draws: int) -> list[Any]:
+    """Return the values, index and table of the small terms together, then of each large one."""
+    small = [(x, table) for x, table in parts if len(table) <= _MOST_COPIED]
+    large = [
+        (
+            np.ascontiguousarray(x.values),
+            np.ascontiguousarray(x.index, np.int64),
+            np.require(table, float, ["C", "W"]),
+        )
+        for x, table in parts
+        if len(table) > _MOST_COPIED
+    ]
+    return [_joined(small, rows, draws), *large]
 
 
 def _joined(parts: list[tuple[Sparse, np.ndarray]], rows: int, draws: int) -> Any:
