@@ -6,13 +6,17 @@ import sys
 
 import bambi as bmb
 import numpy as np
+import pymc as pm
 import pytest
 from bambi.interpret.utils import get_model_covariates, resolve_target
-from helpers import linear_rows
+from helpers import brm, linear_rows
 from nutpie.compile_pymc import CompiledPyMCModel
+from scipy import stats
 
 import bambi_sas as sas
 from bambi_sas.design import naming
+from bambi_sas.distribution.scipy_laws import SciPyLaw
+from bambi_sas.response.families import FAMILIES, Family
 
 ROWS = linear_rows()
 
@@ -79,3 +83,15 @@ import bambi_sas
 assert state() == before
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_one_record_makes_a_new_family(monkeypatch, tmp_path):
+    roles = dict(zip(("mu", "s"), FAMILIES["gaussian"].roles.values(), strict=True))
+    family = Family(roles, lambda mu, s: SciPyLaw(stats.logistic, mu, np.exp(s)), pm.Logistic)
+    monkeypatch.setitem(FAMILIES, "logistic", family)
+    data = linear_rows(400)
+    data["y"] = np.random.default_rng(0).logistic(data.x, np.exp(0.5 * data.x))
+    brm(sas.bf("y ~ x", "s ~ x"), data, family="logistic").save(tmp_path / "fit.nc")
+    fit = sas.load(tmp_path / "fit.nc")
+    np.testing.assert_allclose(fit.summary()["mean"][["x", "s_x"]], [1, 0.5], atol=0.15)
+    assert fit.zscores(data).estimate.std() == pytest.approx(1, abs=0.05)

@@ -13,6 +13,7 @@ import pymc as pm
 from bambi import terms as bambi_terms
 from bambi.backend.pymc import PyMCModel
 from bambi.defaults import get_builtin_family
+from bambi.defaults.families import BUILTIN_FAMILIES as BUILTIN_FAMILIES
 from bambi.families.univariate import Gaussian as Gaussian
 from bambi.model_components import ConstantComponent, DistributionalComponent
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import bambi as bmb
 import numpy as np
@@ -43,11 +43,12 @@ _ELSEWHERE = {
 class OwnFamily(bambi_internals.Gaussian):
     """One of ours. Bambi scales priors to the response only for subclasses of its Gaussian."""
 
-    SUPPORTED_LINKS: ClassVar = {
-        "mu": ["identity", "log", "inverse"],
-        **{name: ["log", "identity"] for name in ("sigma", "delta", "tau")},
-        **{name: ["identity"] for name in ("eps", "nu")},
-    }
+    @property
+    def SUPPORTED_LINKS(self) -> dict[str, list[str]]:
+        """The links that each parameter may have by name."""
+        usual = {name: [link, "identity"] for name, link in _usual_links(self.name).items()}
+        usual["mu"] += ["log", "inverse"]
+        return {name: list(dict.fromkeys(links)) for name, links in usual.items()}
 
     @property
     def link(self) -> dict[str, bmb.Link]:
@@ -163,11 +164,8 @@ def _merged(links: Mapping[str, Any], changes: Links) -> dict[str, Any]:
 
 def stock(name: str) -> bmb.Family:
     """Return a new family of this name, with our usual links."""
-    family = (
-        _own(name, None)
-        if name in ("sinhasinh", "bccg", "bct")
-        else bambi_internals.built_in_family(name)
-    )
+    is_bambis = name in bambi_internals.BUILTIN_FAMILIES
+    family = bambi_internals.built_in_family(name) if is_bambis else _own(name, None)
     # Bambi's inverse links for the gamma and the Wald let the mean go negative.
     family.link = _usual_links(name)
     return family

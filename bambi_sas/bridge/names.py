@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bambi_sas.bridge import formulae_internals
-from bambi_sas.bridge.right_side import WHOLE_TERMS
+from bambi_sas.bridge.coding import KINDS
 from bambi_sas.design.stateful import LEARNERS
 from bambi_sas.formula import expressions, frames, namespace
 from bambi_sas.formula.expressions import Call, Name
@@ -17,7 +17,7 @@ from bambi_sas.formula.plans import FACTOR_CALLS, Plan
 
 type Lookup = Callable[[str], Any]
 
-_SYNTAX = {*WHOLE_TERMS, *FACTOR_CALLS, *formulae_internals.CONTRASTS}
+_SYNTAX = {*KINDS, *FACTOR_CALLS, *formulae_internals.CONTRASTS}
 # Their functions that share a name with ours mean the same, or don't take columns.
 _LIBRARIES = {
     "builtins",

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from bambi_sas.bridge import formulae_internals
+from bambi_sas.bridge.coding import KINDS
 from bambi_sas.bridge.formulae_internals import expr
 from bambi_sas.formula import expressions
 from bambi_sas.formula.expressions import STRING, Call, Name, function_of
@@ -31,7 +32,6 @@ _SMOOTHS = (
     "for a surface. For mgcv's bs='re', write (1|group); for a curve for each group, "
     "(bs(x, df=4)|group)."
 )
-WHOLE_TERMS = ("s", "t2", "hsgp", "offset")
 
 
 class _Refusal(Exception):
@@ -213,7 +213,7 @@ def _check_whole_terms(plan: Plan) -> None:
     for part in plan.parts + plan.grouping:
         for node in expressions.walk(part.node):
             function = function_of(node)
-            is_misplaced = function in WHOLE_TERMS and not (node is part.node and plan.function)
+            is_misplaced = function in KINDS and not (node is part.node and plan.function)
             if function in ("te", "ti") or (is_misplaced and function in _KEYWORDS):
                 raise ValueError(f"Can't use {part.name} in {plan.name}. {_SMOOTHS}")
             if is_misplaced:
