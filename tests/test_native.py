@@ -33,6 +33,11 @@ def test_student_scores_match_scipy(nu):
     np.testing.assert_allclose(law.quantile(-z), -t, rtol=1e-6, atol=1e-6)
 
 
+def test_student_scores_are_normal_however_many_the_degrees_of_freedom():
+    law = StudentLaw(0.0, 0.0, np.array([20.0, 300, 400, 800]))
+    np.testing.assert_allclose(law.score(np.array(2.0)), 2, atol=1e-7)
+
+
 @given(
     arrays(float, st.integers(1, 300), elements=st.floats(-1e200, 1e200) | st.integers(0, 3)),
     st.floats(0, 1),

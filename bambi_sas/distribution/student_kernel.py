@@ -47,7 +47,7 @@ def student_tail(work: np.ndarray, rows: int, gradients: bool) -> None:
     """Give the log of the smaller tail."""
     kernel.standardise(work, rows)
     for i in range(rows):
-        work[NU + i] = simd.exp(work[_LOG_NU + i])
+        work[NU + i] = simd.exp(min(work[_LOG_NU + i], 300.0))
     tails.student(work, rows, gradients)
     kernel.unstandardise(work, rows)
     lanes.copy(work, _LOG_NU + SLOPE, work, D_NU, rows)
