@@ -17,7 +17,7 @@ from bambi_sas.response import graphs
 def build(design: Design, rows: Training) -> pm.Model:
     """Return the model. As in Bambi, its intercepts are at the means of the centred terms."""
     columns, seen = training.columns_of(design, rows.frame), rows.seen
-    known = information.of(design, columns, seen)
+    known = information.of_terms(design, columns, seen)
     coords = {dim: labels for own in design.variables.values() for dim, labels in own.items()}
     with pm.Model(coords={ROW: np.arange(len(seen))} | coords) as model:
         values = {label: x for block in design.blocks for label, x in block.build(known).items()}

@@ -22,25 +22,37 @@ from bambi_sas.response.observations import Observations
 _MOST_FOLLOWED = 64
 
 
-def of(design: Design, columns: dict[Term, Sparse], seen: Observations) -> dict[str, np.ndarray]:
-    """Return the information of each pooled term and each correlated block, by label."""
-    found, by_row = (
-        {},
-        {
-            name: size * seen.weights * (seen.is_continuous | (name == "hu"))
-            for name, size in design.information.items()
-        },
-    )
-    for block, terms in design.blocks.items():
-        for term in (term for term in terms if term.is_bulky):
-            x, weights = columns[term], by_row[term.parameter]
-            if term.weights is None:
-                found[term.label] = x.sums(weights, 2)
-            else:
-                found[term.label] = np.sum(term.weights * (x.products(weights) @ term.weights), 0)
-        if isinstance(block, Correlated):
-            found[block.label] = _joint(terms, design, columns, seen, by_row)
+def of_terms(
+    design: Design, columns: dict[Term, Sparse], seen: Observations
+) -> dict[str, np.ndarray]:
+    """Return the information of each pooled term, by label."""
+    found, by_row = {}, _by_row(design, seen)
+    for term in (term for terms in design.blocks.values() for term in terms if term.is_bulky):
+        x, weights = columns[term], by_row[term.parameter]
+        if term.weights is None:
+            found[term.label] = x.sums(weights, 2)
+        else:
+            found[term.label] = np.sum(term.weights * (x.products(weights) @ term.weights), 0)
     return found
+
+
+def of_joints(
+    design: Design, columns: dict[Term, Sparse], seen: Observations
+) -> dict[str, np.ndarray]:
+    """Return what the packed form of each correlated block needs, by label."""
+    return {
+        block.label: _joint(terms, design, columns, seen)
+        for block, terms in design.blocks.items()
+        if isinstance(block, Correlated)
+    }
+
+
+def _by_row(design: Design, seen: Observations) -> dict[str, np.ndarray]:
+    """Return what each row gives each parameter."""
+    return {
+        name: size * seen.weights * (seen.is_continuous | (name == "hu"))
+        for name, size in design.information.items()
+    }
 
 
 def followed(design: Design) -> list[Term]:
@@ -52,7 +64,7 @@ def followed(design: Design) -> list[Term]:
 
 
 def _joint(
-    terms: Any, design: Design, columns: dict[Term, Sparse], seen: Observations, by_row: Any
+    terms: Any, design: Design, columns: dict[Term, Sparse], seen: Observations
 ) -> np.ndarray:
     """Return each group's weighted sums of products with the columns of its effects.
 
@@ -65,12 +77,13 @@ def _joint(
     )
     parameters = np.array([term.parameter for term in terms for _ in range(term.width)])
     y, found = _response(design, columns, seen, groups), []
-    intercept = design.intercept("mu")
+    intercept, by_row = design.intercept("mu"), _by_row(design, seen)
+    shared = {term: columns[term].matrix() for term in followed(design)}
     for column, name in zip(x.T, parameters, strict=True):
         sums = Sparse((column * by_row[name])[:, None], codes[:, None], groups).matrix().T
         parts = [sums @ y[:, None]]
-        for term in followed(design):
-            own = (sums @ columns[term].matrix()).toarray()
+        for term, matrix in shared.items():
+            own = (sums @ matrix).toarray()
             if term.means is not None and intercept is not None and intercept.fixed is None:
                 own = own - sums.sum(axis=1)[:, None] * term.means
             parts.append(own if term.weights is None else own @ term.weights)

@@ -74,7 +74,8 @@ def of_design(
     """Return a design's fast density, or raise `Unpackable`."""
     if design.options.potentials:
         raise Unpackable("it has potentials")
-    known = information.of(design, columns, seen)
+    known = information.of_terms(design, columns, seen)
+    known |= information.of_joints(design, columns, seen)
     blocks = [block.pack(known) for block in design.blocks]
     found = {each.name: each for block in blocks for each in block.elements}
     terms = {term.variable: term for term in likelihood.coefficient_slices(design)}
