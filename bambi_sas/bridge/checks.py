@@ -119,9 +119,7 @@ def check_terms(design: Design, scope: Scope) -> None:
 def check_rows_alone(sides: Mapping[str, list[Plan]], scope: Scope) -> None:
     """Refuse a call of the user's own function that gives a row other values in other company."""
     for plan in (plan for plans in sides.values() for plan in plans):
-        for node in (
-            node for part in plan.parts + plan.grouping for node in expressions.walk(part.node)
-        ):
+        for node in plan.nodes:
             if (
                 isinstance(node, Call)
                 and node.function in scope.names
@@ -136,20 +134,15 @@ def check_rows_alone(sides: Mapping[str, list[Plan]], scope: Scope) -> None:
 
 def check_comparisons(sides: Mapping[str, list[Plan]], data: pd.DataFrame) -> None:
     """Refuse to compare an ordered categorical by size, since new rows may hold it as text."""
-    parts = (part for plans in sides.values() for p in plans for part in p.parts + p.grouping)
-    for node in (node for part in parts for node in expressions.walk(part.node)):
-        if expressions.function_of(node) in ("<", "<=", ">", ">="):
-            for name in (name for name in expressions.variables(node) if name in data.columns):
-                order = data[name].cat.categories if data[name].dtype == "category" else None
-                if (
-                    order is not None
-                    and data[name].cat.ordered
-                    and not order.is_monotonic_increasing
-                ):
-                    raise ValueError(
-                        f"Column {name!r} is a factor, so a formula can't compare its levels by "
-                        "size. Compute the comparison as a column, or name the levels with ==."
-                    )
+    nodes = (node for plans in sides.values() for plan in plans for node in plan.nodes)
+    comparisons = (n for n in nodes if expressions.function_of(n) in ("<", "<=", ">", ">="))
+    for name in (name for name in expressions.variables(*comparisons) if name in data.columns):
+        dtype = data[name].dtype
+        if getattr(dtype, "ordered", False) and not dtype.categories.is_monotonic_increasing:
+            raise ValueError(
+                f"Column {name!r} is a factor, so a formula can't compare its levels by size. "
+                "Compute the comparison as a column, or name the levels with ==."
+            )
 
 
 def _is_by_row(plan: Plan, node: Node, scope: Scope) -> bool:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from bambi_sas.formula.expressions import Call, Node, function_of
+from bambi_sas.formula.expressions import Call, Node, function_of, walk
 
 FACTOR_CALLS = ("C", "S", "T")
 
@@ -50,6 +50,11 @@ class Plan:
     def name(self) -> str:
         """Its name, as Bambi would give it."""
         return f"{self.left}|{self.factor}" if self.grouping else self.left
+
+    @property
+    def nodes(self) -> list[Node]:
+        """Every expression in it, on both sides of any bar, and all within those."""
+        return [node for part in self.parts + self.grouping for node in walk(part.node)]
 
     @property
     def function(self) -> str:
