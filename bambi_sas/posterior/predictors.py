@@ -58,6 +58,17 @@ def _accumulate(
                     total[i] += v0 * a[i]
 
 
+def require_choice(new_groups: str) -> None:
+    """Refuse a ``new_groups`` that is not one of the choices."""
+    if new_groups not in NEW_GROUPS:
+        raise _messages.unknown("new_groups", new_groups, NEW_GROUPS)
+
+
+def predictive_choice(new_groups: str) -> str:
+    """Return the choice for a predictive estimate: one random group's is the population's."""
+    return "population" if new_groups == "sample" else new_groups
+
+
 def read(
     posterior: Posterior, data: Any, new_groups: str, need: str, free: Any = ()
 ) -> pd.DataFrame:

@@ -28,9 +28,7 @@ def log_score(
     """Return the log of each row's likelihood, averaged over the draws."""
     design = posterior.design
     compute = quantities.log_score(design, design.response.observe(frame), weighted)
-    return predictors.by_row(
-        posterior, frame, compute, "population" if new_groups == "sample" else new_groups
-    )
+    return predictors.by_row(posterior, frame, compute, predictors.predictive_choice(new_groups))
 
 
 def loo(posterior: Posterior, training: Training) -> az.ELPDData:
@@ -163,10 +161,8 @@ def kfold(
         result = az.loo_kfold(data, _Refits(score), pointwise=True, k=k, group_by=groups, seed=rng)
     if complaints:
         _messages.warn(f"{len(complaints)} of {k} refits had trouble. {complaints[0]}")
-    labelled = {
-        name: _labeller(posterior, training)(result[name].to_numpy())
-        for name in ("elpd_i", "p_kfold_i")
-    }
+    by_row = _labeller(posterior, training)
+    labelled = {name: by_row(result[name].to_numpy()) for name in ("elpd_i", "p_kfold_i")}
     return dataclasses.replace(result, n_samples=posterior.size, **labelled)
 
 

@@ -20,7 +20,7 @@ def evaluate(
     posterior: Posterior, frame: pd.DataFrame, cells: pd.DataFrame, new_groups: str
 ) -> pd.DataFrame:
     """Return the measures for all the rows, or for each combination of the columns of ``cells``."""
-    new_groups = "population" if new_groups == "sample" else new_groups
+    new_groups = predictors.predictive_choice(new_groups)
     seen, (mean, sd) = posterior.design.response.observe(frame), posterior.design.baseline
     score = crossval.log_score(posterior, frame, new_groups, weighted=False)
     with np.errstate(all="ignore"):

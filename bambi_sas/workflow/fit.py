@@ -21,7 +21,6 @@ from bambi_sas.design.training import kept_rows
 from bambi_sas.engine.diagnostics import Diagnostics
 from bambi_sas.formula import frames
 from bambi_sas.posterior import adaptation, gains, predictors, quantities, tables
-from bambi_sas.posterior.predictors import NEW_GROUPS
 from bambi_sas.posterior.quantities import Quantity
 from bambi_sas.storage import files, fits
 from bambi_sas.storage.fits import Contents
@@ -90,15 +89,14 @@ class Fit:
         return self._sampled.diagnostics
 
     def _rows(self, data: Any, new_groups: str, need: str) -> pd.DataFrame:
-        if new_groups not in NEW_GROUPS:
-            raise _messages.unknown("new_groups", new_groups, NEW_GROUPS)
+        predictors.require_choice(new_groups)
         if data is None:
             return require_rows(self._training, "A call with no data").frame
         return predictors.read(self._posterior, data, new_groups, need)
 
     def _columns(self, names: Names, data: Any, frame: pd.DataFrame) -> pd.DataFrame:
         """Return any columns, used by the model or not, for the rows of ``frame``."""
-        names = [] if names is None else [names] if isinstance(names, str) else list(names)
+        names = as_list(names)
         source = (
             require_rows(self._training, "by=").source
             if data is None
@@ -288,8 +286,7 @@ class Fit:
             A table.
         """
         own = gains.factors_of(self._design, group)
-        if new_groups not in NEW_GROUPS:
-            raise _messages.unknown("new_groups", new_groups, NEW_GROUPS)
+        predictors.require_choice(new_groups)
         frame = (
             self._rows(None, new_groups, "")
             if data is None
@@ -589,6 +586,11 @@ class Fit:
         )
 
 
+def as_list(names: Names) -> list[str]:
+    """Return none, one or several names as a list."""
+    return [] if names is None else [names] if isinstance(names, str) else list(names)
+
+
 def fit_of(contents: Contents, is_loaded: bool = False) -> Fit:
     """Make a fit from its parts."""
     fit = Fit.__new__(Fit)
@@ -638,6 +640,6 @@ def scored(
         fit._posterior,
         frame,
         quantities.limit_scores(seen),
-        "population" if new_groups == "sample" else new_groups,
+        predictors.predictive_choice(new_groups),
     )
     return frame, limits, seen.weights, labels

@@ -16,7 +16,7 @@ from bambi_sas.formula import frames
 from bambi_sas.storage import codec, files, privacy
 from bambi_sas.storage import fits as storage
 from bambi_sas.workflow import calibration, evaluation, jobs, shelves
-from bambi_sas.workflow.fit import Fit, Names, contents_of, for_saving
+from bambi_sas.workflow.fit import Fit, Names, as_list, contents_of, for_saving
 from bambi_sas.workflow.jobs import Failure, Job
 from bambi_sas.workflow.shelves import Fetch, Shelf
 
@@ -77,7 +77,7 @@ class Fits(Mapping[str, Fit]):
         is_observed: bool = True,
     ) -> tuple[dict[str, Any], dict[str, Failure]]:
         """Return each outcome's result, and the failures. ``extra`` columns are passed on too."""
-        names = [] if extra is None else [extra] if isinstance(extra, str) else list(extra)
+        names = as_list(extra)
 
         def prepare(outcome: str) -> Job:
             fit = self[outcome]
