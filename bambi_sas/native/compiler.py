@@ -22,6 +22,8 @@ from pytensor.link.numba.cache import NUMBA_CACHE_PATH, compile_numba_function_s
 from bambi_sas.native import simd
 
 DOUBLES, INTEGERS = types.CPointer(types.double), types.CPointer(types.int64)
+# In a signature: a matrix that is only read, so that a broadcast view needs no copy.
+READ = "Array(f8, 2, 'C', True)"
 _MOST_DIMS = 3
 _lock = threading.RLock()
 _loaded: dict[Any, Any] = {}

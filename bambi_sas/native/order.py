@@ -46,7 +46,7 @@ def _split(values: np.ndarray, pivot: float) -> tuple[int, float, float]:
     return count, below if count else -math.inf, above if count < len(values) else math.inf
 
 
-@compiler.callable_from_python("void(f8[:, ::1], int64[::1], f8[::1], f8[:, :, ::1])")
+@compiler.callable_from_python(f"void({compiler.READ}, int64[::1], f8[::1], f8[:, :, ::1])")
 @simd.strict
 def _neighbours(values: np.ndarray, ranks: np.ndarray, scores: np.ndarray, out: np.ndarray) -> None:
     """Find the values of each rank and the next. ``scores`` are the ranks' normal scores."""
@@ -87,7 +87,7 @@ def _neighbours(values: np.ndarray, ranks: np.ndarray, scores: np.ndarray, out: 
 def neighbours(values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
     """Return, along the last axis, the value of each rank from 0 and of the next, as pairs."""
     size = values.shape[-1]
-    rows = np.require(values, float, ["C", "W"]).reshape(-1, size)
+    rows = np.ascontiguousarray(values, float).reshape(-1, size)
     out = np.empty((len(rows), len(ranks), 2))
     _neighbours(rows, ranks, special.ndtri((ranks + 1) / (size + 1)), out)
     return out.reshape(*values.shape[:-1], len(ranks), 2)

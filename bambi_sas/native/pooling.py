@@ -41,7 +41,7 @@ def _mean_tail(z: np.ndarray, side: float) -> float:
     return total / len(z)
 
 
-@compiler.callable_from_python("void(f8[:, ::1], f8[:, ::1])")
+@compiler.callable_from_python(f"void({compiler.READ}, f8[:, ::1])")
 @simd.inlined
 def _log_tails(z: np.ndarray, out: np.ndarray) -> None:
     """Give the log of each row's mean tail away from zero, and that tail's side."""
@@ -66,7 +66,7 @@ def _log_tails(z: np.ndarray, out: np.ndarray) -> None:
 
 def log_tails(z: np.ndarray) -> np.ndarray:
     """Return the log of one mean tail over the last axis, and its side; NaN where it is extreme."""
-    rows = np.require(z, float, ["C", "W"]).reshape(-1, z.shape[-1])
+    rows = np.ascontiguousarray(z, float).reshape(-1, z.shape[-1])
     out = np.empty((2, len(rows)))
     _log_tails(rows, out)
     return out.reshape(2, *z.shape[:-1], 1)

@@ -34,7 +34,7 @@ _CHOICES = (
 )
 
 
-@compiler.callable_from_python("void(f8[:, ::1], f8[:, ::1], int64[:, ::1], f8[:, ::1], boolean)")
+@compiler.callable_from_python(f"void(f8[:, ::1], f8[:, ::1], int64[:, ::1], {compiler.READ}, b1)")
 @simd.summing
 def _accumulate(
     out: np.ndarray, values: np.ndarray, index: np.ndarray, table: np.ndarray, adds: bool
@@ -315,7 +315,7 @@ def _products(parts: list[tuple[Sparse, np.ndarray]], rows: int, draws: int) -> 
         (
             np.ascontiguousarray(x.values),
             np.ascontiguousarray(x.index, np.int64),
-            np.require(table, float, ["C", "W"]),
+            np.ascontiguousarray(table, float),
         )
         for x, table in parts
         if len(table) > _MOST_COPIED
