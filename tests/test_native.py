@@ -47,6 +47,16 @@ def test_quantiles_match_numpy(values, prob):
     assert found == pytest.approx(np.quantile(values, prob), abs=1e-12 * np.abs(values).max())
 
 
+@pytest.mark.parametrize("draws", [64, 1000, 4001])
+def test_quantiles_of_draws_of_any_shape_match_numpy(draws):
+    z = np.random.default_rng(draws).normal(size=(20, draws))
+    rows = np.vstack([z, 1e9 + z, np.exp(3 * z), -np.exp(z), z.round(1), np.sign(z) + z / 99])
+    rows[::7, 5] = np.nan
+    probs = np.array([0, 0.001, 0.025, 0.5, 0.9, 1])
+    expected = np.quantile(rows, probs, axis=1).T
+    np.testing.assert_allclose(order.quantiles(rows, probs), expected, 1e-12, 1e-14)
+
+
 @pytest.mark.parametrize("draws", [100, 1000, 4000])
 @pytest.mark.parametrize("efficiency", [0.2, 1.0, 1.7])
 def test_pareto_smoothing_is_arvizs(draws, efficiency):

@@ -8,21 +8,24 @@ from scipy import special
 
 from bambi_sas.native import compiler, simd
 
-_HUGE = 1e150
+_HUGE = 1e90
 
 
 @simd.summing
-def _moments(values: np.ndarray) -> tuple[float, float]:
-    """Return the mean and SD, with infinities reined in. Any NaN makes them NaN."""
-    total = squares = 0.0
+def _moments(values: np.ndarray) -> tuple[float, float, float]:
+    """Return the mean, SD and skewness, with infinities reined in. Any NaN makes them NaN."""
+    total = squares = cubes = 0.0
     first = min(max(values[0], -_HUGE), _HUGE)
     for i in range(len(values)):
         value = values[i]
         value = (_HUGE if value > _HUGE else -_HUGE if value < -_HUGE else value) - first
         total += value
         squares += value * value
+        cubes += value * value * value
     mean = total / len(values)
-    return first + mean, math.sqrt(abs(squares / len(values) - mean * mean))
+    variance = abs(squares / len(values) - mean * mean)
+    third, sd = cubes / len(values) - mean * (3.0 * variance + mean * mean), math.sqrt(variance)
+    return first + mean, sd, min(max(third / (variance * sd + 1e-300), -2.0), 2.0)
 
 
 @simd.inlined
@@ -46,42 +49,85 @@ def _split(values: np.ndarray, pivot: float) -> tuple[int, float, float]:
     return count, below if count else -math.inf, above if count < len(values) else math.inf
 
 
+@simd.strict
+def gather(values: np.ndarray, low: float, high: float, kept: np.ndarray) -> tuple[int, int]:
+    """Copy the values in ``(low, high]`` to ``kept``, which needs a place to spare.
+
+    Return how many lie at or below ``low``, and how many were kept.
+    """
+    under = count = 0
+    whole = len(values) // 64 * 64
+    for start in range(0, whole, 64):
+        address = simd.address(values) + 8 * start
+        lower, more = simd.at_most(address, low)
+        bits, under = simd.at_most(address, high)[0] & ~lower, under + more
+        while True:
+            # Four at a time, whether or not there are any, spares most mispredicted branches.
+            for _ in range(4):
+                kept[np.uint64(count)] = values[np.uint64(start + (simd.lowest_bit(bits) & 63))]
+                count += bits != 0
+                bits &= bits - 1
+            if not bits:
+                break
+    for i in range(whole, len(values)):
+        kept[count] = values[i]
+        under += values[i] <= low
+        count += low < values[i] <= high
+    return under, count
+
+
+@simd.strict
+def _search(values: np.ndarray, wanted: int, pivot: float, reach: float) -> tuple[float, float]:
+    """Return the largest of the ``wanted`` least values, and the least of the rest.
+
+    They lie near ``pivot``, where neighbours are about ``reach`` apart.
+    """
+    # Both answers lie from low to high; this many lie below low, and up to high.
+    low, high, under, through = -math.inf, math.inf, 0, len(values)
+    turn = 0
+    while True:
+        count, first, second = _split(values, pivot)
+        if count == wanted:
+            return first, second
+        if count < wanted:
+            low, under = second, count
+        else:
+            high, through = first, count
+        if low == high:
+            return low, low
+        turn += 1
+        if under == 0 or through == len(values):
+            pivot = (low if count < wanted else high) + (wanted - count) * reach
+            reach *= 2.0
+        else:
+            # An occasional halving bounds the work where the values are far from even.
+            share = (wanted - under - 0.5) / (through - under - 1) if turn % 4 else 0.5
+            pivot = max(low, -_HUGE) * (1.0 - share) + min(high, _HUGE) * share
+        pivot = pivot if low <= pivot < high else low
+
+
 @compiler.callable_from_python(f"void({compiler.READ}, int64[::1], f8[::1], f8[:, :, ::1])")
 @simd.strict
 def _neighbours(values: np.ndarray, ranks: np.ndarray, scores: np.ndarray, out: np.ndarray) -> None:
     """Find the values of each rank and the next. ``scores`` are the ranks' normal scores."""
     size = values.shape[1]
+    kept = np.empty(size + 1)
     for row in range(len(values)):
-        mean, sd = _moments(values[row])
+        mean, sd, skew = _moments(values[row])
         for j in range(len(ranks)):
-            wanted = ranks[j] + 1
-            # Both answers lie from low to high; this many lie below low, and up to high.
-            low, high, under, through = -math.inf, math.inf, 0, size
-            pivot = mean + sd * scores[j]
-            reach = 2.5 * sd * math.exp(0.5 * scores[j] ** 2) / size
-            first = second = mean
-            turn = 0
-            while mean == mean:
-                count, first, second = _split(values[row], pivot)
-                if count == wanted:
-                    break
-                if count < wanted:
-                    low, under = second, count
-                else:
-                    high, through = first, count
-                if low == high:
-                    first = second = low
-                    break
-                turn += 1
-                if under == 0 or through == size:
-                    pivot = (low if count < wanted else high) + (wanted - count) * reach
-                    reach *= 2.0
-                else:
-                    # An occasional halving bounds the work where the values are far from even.
-                    share = (wanted - under - 0.5) / (through - under - 1) if turn % 4 else 0.5
-                    pivot = max(low, -_HUGE) * (1.0 - share) + min(high, _HUGE) * share
-                pivot = pivot if low <= pivot < high else low
-            out[row, j, 0], out[row, j, 1] = first, second
+            wanted, z = ranks[j] + 1, scores[j]
+            pivot = mean + sd * (z + skew * (z * z - 1.0) / 6.0)
+            reach = 2.5 * sd * math.exp(0.5 * z * z) / size
+            # Draws are usually so near normal that the answers lie in a narrow window.
+            width = sd * (0.08 + 0.04 * z * z)
+            under, count = gather(values[row], pivot - width, pivot + width, kept)
+            if mean != mean:
+                out[row, j, 0] = out[row, j, 1] = mean
+                continue
+            is_inside = under < wanted < under + count
+            among = kept[:count] if is_inside else values[row]
+            found = _search(among, wanted - under * is_inside, pivot, reach)
+            out[row, j, 0], out[row, j, 1] = found
 
 
 def neighbours(values: np.ndarray, ranks: np.ndarray) -> np.ndarray:

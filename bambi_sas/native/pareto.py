@@ -15,12 +15,10 @@ from bambi_sas.native import compiler, order, simd, special
 def _gather(ratios: np.ndarray, cutoffs: np.ndarray, tails: np.ndarray, rest: np.ndarray) -> None:
     """Collect the ratios above each row's cutoff, which ties fill up, and sum the others."""
     for row in range(len(ratios)):
-        cutoff, count, total = cutoffs[row], 0, 0.0
+        cutoff, total = cutoffs[row], 0.0
         for i in range(ratios.shape[1]):
             total += ratios[row, i] if ratios[row, i] <= cutoff else 0.0
-        for i in range(ratios.shape[1]):
-            tails[row, count] = ratios[row, i]
-            count += ratios[row, i] > cutoff
+        count = order.gather(ratios[row], cutoff, math.inf, tails[row])[1]
         for i in range(count, tails.shape[1]):
             tails[row, i] = cutoff
         rest[row] = total - (tails.shape[1] - 1 - count) * cutoff

@@ -96,6 +96,32 @@ def address(_context: Any, array: Any) -> Any:
     return numba.int64(array), emit
 
 
+@intrinsic
+def at_most(_context: Any, _address: Any, _limit: Any) -> Any:
+    """Compare 64 doubles at an address with a limit. Return a bit for each, and their count."""
+    result = numba.types.UniTuple(numba.int64, 2)
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        kind, first = ir.VectorType(ir.DoubleType(), 64), cgutils.int32_t(0)
+        values = builder.load(builder.inttoptr(args[0], kind.as_pointer()), align=8)
+        limit = builder.insert_element(kind(None), args[1], first)
+        limits = builder.shuffle_vector(limit, limit, ir.VectorType(first.type, 64)(None))
+        bits = builder.bitcast(builder.fcmp_ordered("<=", values, limits), ir.IntType(64))
+        return context.make_tuple(builder, result, [bits, builder.ctpop(bits)])
+
+    return result(numba.int64, numba.float64), emit
+
+
+@intrinsic
+def lowest_bit(_context: Any, _bits: Any) -> Any:
+    """Return the position of the lowest bit that is set; 64 if none is."""
+
+    def emit(_target: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.false_bit)
+
+    return numba.int64(numba.int64), emit
+
+
 to_bits = _reinterpret(numba.float64, numba.int64)
 from_bits = _reinterpret(numba.int64, numba.float64)
 
