@@ -8,6 +8,7 @@ its parameters, and writes ``OUT``, perhaps ``SIDE``, and the gradient of ``OUT`
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,6 +44,12 @@ def buffer(count: int) -> np.ndarray:
     """Return a buffer for ``count`` parameters that starts on a cache line."""
     raw = np.empty(FIRST + STEP * count + 8)
     return raw[(-simd.address(raw) & 63) // 8 :]
+
+
+def aligned(shape: tuple[int, ...]) -> np.ndarray:
+    """Return an empty array that starts on a cache line, so that no vector straddles two."""
+    raw = np.empty((size := math.prod(shape)) + 7)
+    return raw[(-raw.ctypes.data & 63) // 8 :][:size].reshape(shape)
 
 
 @simd.inlined
@@ -111,7 +118,7 @@ def apply(kernel: Any, arrays: Sequence[Any], outputs: int = 1) -> np.ndarray:
         row[0] = array.__array_interface__["data"][0]
         for axis in range(-array.ndim, 0):
             row[axis] = array.strides[axis] * (array.shape[axis] > 1)
-    out = np.empty((outputs, *shape))
+    out = aligned((outputs, *shape))
     if out.size:
         _run(address_of(kernel), inputs, np.array(lines), out.reshape(outputs, -1))
     return out if outputs > 1 else out[0]

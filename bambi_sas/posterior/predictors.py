@@ -15,7 +15,7 @@ from bambi_sas.design.groups import Group, Grouping
 from bambi_sas.design.scope import Scope
 from bambi_sas.design.sparse import Sparse
 from bambi_sas.formula import frames
-from bambi_sas.native import compiler, simd
+from bambi_sas.native import compiler, lanes, simd
 from bambi_sas.posterior import population
 from bambi_sas.posterior.block import Block, Rows
 from bambi_sas.posterior.posterior import Posterior
@@ -276,7 +276,7 @@ class Chunk:
             if name in design.constants:
                 predictors[name] = posterior.tables[design.constants[name]]
                 continue
-            predictors[name] = np.empty(shape)
+            predictors[name] = lanes.aligned(shape)
             for turn, (values, index, table) in enumerate(self.products[name]):
                 _accumulate(predictors[name], values[rows], index[rows], table, turn > 0)
         for effects in self.effects:
@@ -334,7 +334,7 @@ def _joined(parts: list[tuple[Sparse, np.ndarray]], rows: int, draws: int) -> An
     return (
         np.ascontiguousarray(values),
         np.ascontiguousarray(index, np.int64),
-        np.ascontiguousarray(np.vstack([table for _, table in parts])),
+        np.concatenate([table for _, table in parts], out=lanes.aligned((starts[-1], draws))),
     )
 
 
