@@ -11,6 +11,7 @@ import numba
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
+from numpy.polynomial import Chebyshev, Polynomial
 
 # Fused multiply-adds only: reassociating would undo the range reductions.
 STRICT = {
@@ -33,8 +34,18 @@ _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _ROUNDER = 1.5 * 2.0**52
 _ROUNDER_BITS = 0x4338000000000000
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
-_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(14))
-_ATANH_SERIES = tuple(2 / (2 * power + 1) for power in range(10))
+_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(16))
+
+
+def _shortened(series: Any, largest: float, terms: int) -> tuple[float, ...]:
+    """Return fewer terms that do as well up to ``largest``, by Chebyshev's economisation."""
+    rest = Polynomial(series[1:]).convert(domain=[0, largest], kind=Chebyshev)
+    return (series[0], *rest.truncate(terms - 1).convert(kind=Polynomial).coef.tolist())
+
+
+# In the square of a reduced argument: cosh(r), sinh(r) / r and 2 atanh(r) / r.
+_COSH, _SINH = (_shortened(_EXP_SERIES[first::2], 0.1202, 6) for first in (0, 1))
+_ATANH = _shortened([2 / (2 * power + 1) for power in range(12)], 0.0295, 8)
 
 
 def _reinterpret(source: Any, target: Any) -> Any:
@@ -134,9 +145,9 @@ def _exp_parts(x: float) -> tuple[float, float, int]:
     shifted = x * 1.4426950408889634 + _ROUNDER
     twos = shifted - _ROUNDER
     r = (x - twos * _LN2_HIGH) - twos * _LN2_LOW
-    c, s = _EXP_SERIES, r * r
-    even = c[0] + s * (c[2] + s * (c[4] + s * (c[6] + s * (c[8] + s * (c[10] + s * c[12])))))
-    odd = c[1] + s * (c[3] + s * (c[5] + s * (c[7] + s * (c[9] + s * (c[11] + s * c[13])))))
+    c, d, s = _COSH, _SINH, r * r
+    even = c[0] + s * (c[1] + s * (c[2] + s * (c[3] + s * (c[4] + s * c[5]))))
+    odd = d[0] + s * (d[1] + s * (d[2] + s * (d[3] + s * (d[4] + s * d[5]))))
     return even, r * odd, to_bits(shifted)
 
 
@@ -165,10 +176,10 @@ def log(x: float, x_minus_one: float) -> float:
     twos = (bits - _SQRT_HALF_BITS) >> 52
     excess = x_minus_one if twos == 0 else from_bits(bits - (twos << 52)) - 1.0
     r = excess / (2.0 + excess)
-    c, square = _ATANH_SERIES, r * r
+    c, square = _ATANH, r * r
     s = square * square
-    even = c[0] + s * (c[2] + s * (c[4] + s * (c[6] + s * c[8])))
-    odd = c[1] + s * (c[3] + s * (c[5] + s * (c[7] + s * c[9])))
+    even = c[0] + s * (c[2] + s * (c[4] + s * c[6]))
+    odd = c[1] + s * (c[3] + s * (c[5] + s * c[7]))
     scale = from_bits(twos + _ROUNDER_BITS) - _ROUNDER
     return scale * _LN2_HIGH + (r * (even + square * odd) + scale * _LN2_LOW)
 
