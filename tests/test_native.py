@@ -9,7 +9,8 @@ from hypothesis.extra.numpy import arrays
 from scipy import special as scipy_special
 from scipy import stats
 
-from bambi_sas.distribution.laws import StudentLaw
+from bambi_sas.distribution.composed import Average, MixtureLaw
+from bambi_sas.distribution.laws import SinhArcsinhLaw, StudentLaw
 from bambi_sas.native import order, pareto, pooling, special
 
 Z = np.r_[8 * np.random.default_rng(0).normal(size=3000), 0, -1e3, -1e100, np.inf, -np.inf]
@@ -23,6 +24,12 @@ def test_normal_tails_match_scipy():
         special.score_of_log(logs), scipy_special.ndtri_exp(logs), 1e-11, 1e-13
     )
     np.testing.assert_allclose(special.exp(20 * Z[:-4]), np.exp(20 * Z[:-4]), 1e-14, 1e-300)
+
+
+def test_exp_and_log_are_right_to_the_last_few_bits():
+    x = np.random.default_rng(0).uniform(-1, 3, 20_000)
+    np.testing.assert_array_max_ulp(special.exp(x), np.exp(x), 3)
+    np.testing.assert_array_max_ulp(special.log1p_product(x, 1.0), np.log1p(x), 4)
 
 
 @pytest.mark.parametrize("nu", [0.3, 1, 3, 20, 1e4])
@@ -77,3 +84,15 @@ def test_pooled_tails_match_scipy(spread):
     log_tail, side = pooling.log_tails(z)
     expected = scipy_special.logsumexp(scipy_special.log_ndtr(-side * z), axis=1) - np.log(500)
     np.testing.assert_allclose(log_tail[:, 0], expected, rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("spread", [0, 1e-12, 1e-3, 0.02, 0.04, 0.1, 1, 3])
+@pytest.mark.parametrize("z", [-6, -1.88, 0, 0.5, 3])
+def test_a_pooled_quantile_has_the_pooled_score(spread, z):
+    mu, log_sigma, eps, log_delta = spread * np.random.default_rng(0).normal(size=(4, 20, 300))
+    sigma, eps, delta = np.exp(log_sigma / 3), eps / 3 - 0.4, np.exp(log_delta / 30 - 0.2)
+    law = SinhArcsinhLaw(mu, np.log(sigma), eps, np.log(delta))
+    with np.errstate(all="ignore"):
+        x = MixtureLaw(law, Average(mu.shape, -1)).quantile(z)
+    scores = np.sinh(eps + delta * np.arcsinh((x - mu) / (sigma * delta)))
+    np.testing.assert_allclose(stats.norm.ppf(stats.norm.cdf(scores).mean(axis=1)), z, atol=3e-6)

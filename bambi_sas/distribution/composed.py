@@ -110,6 +110,7 @@ class Average:
     ) -> None:
         self.shape, self.axis, self.weights = shape, axis, weights
         self.along: dict[str, Any] = {"axis": axis, "keepdims": axis != 0}
+        self.is_plain = axis == -1 and weights is None
 
     def __call__(self, values: Any) -> np.ndarray:
         """Return the mean."""
@@ -134,7 +135,7 @@ class Average:
 
     def of_scores(self, z: np.ndarray) -> np.ndarray:
         """Return the normal score of the mean of the probabilities below ``z``."""
-        if self.axis == -1 and self.weights is None and np.shape(z) == self.shape:
+        if self.is_plain and np.shape(z) == self.shape:
             log_tail, side = pooling.log_tails(z)
             if not np.isnan(log_tail).any():
                 return -side * special.score_of_log(log_tail)
@@ -166,19 +167,16 @@ class MixtureLaw(Law):
         low, high, centre = own.min(**average.along), own.max(**average.along), average(own)
         centre = np.where(np.isfinite(centre), centre, low)
         # The components' scores at their mean quantile show how wide they are.
-        scores = self.law.score(centre)
-        few = (..., slice(None, None, 1 + average.shape[-1] // 128 * (average.axis == -1)))
-        weights = (
-            None if average.weights is None else np.broadcast_to(average.weights, own.shape)[few]
-        )
-        rough = Average(own[few].shape, average.axis, weights)
-        spread, miss = (
-            np.sqrt(rough(x**2) / rough(1.0))
-            for x in (
-                own[few] - centre,
-                np.clip(np.broadcast_to(scores, own.shape)[few] - z, -40, 40),
+        scores = np.broadcast_to(self.law.score(centre), average.shape)
+        first, doubt = average.of_scores(scores), np.ones(())
+        if average.is_plain:
+            slope, doubt = pooling.slopes(z, own, centre, scores, first)
+            reach = np.where(slope > 1e-300, 1 / slope, 1.0)
+        else:
+            spread, miss = (
+                np.sqrt(average(x**2)) for x in (own - centre, np.clip(scores - z, -40, 40))
             )
+            reach = np.hypot(np.nan_to_num(spread / miss, nan=1), np.nan_to_num(spread, posinf=0))
+        return roots.invert(
+            self.score, z, centre, reach, low, high, first=first, doubt=doubt, tolerance=3e-7
         )
-        reach = np.hypot(np.nan_to_num(spread / miss, nan=1.0), np.nan_to_num(spread, posinf=0.0))
-        first = average.of_scores(scores)
-        return roots.invert(self.score, z, centre, reach, low, high, first=first, tolerance=3e-7)

@@ -1,6 +1,7 @@
 """The mean normal probability of each row's scores, as a score, without a tail for each of them."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -70,3 +71,32 @@ def log_tails(z: np.ndarray) -> np.ndarray:
     out = np.empty((2, len(rows)))
     _log_tails(rows, out)
     return out.reshape(2, *z.shape[:-1], 1)
+
+
+@compiler.callable_from_python(f"void({compiler.READ}, {compiler.READ}, f8[:, ::1], f8[:, ::1])")
+@simd.summing_inlined
+def _slopes(own: np.ndarray, scores: np.ndarray, given: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(own)):
+        z, x, pooled = given[0, row], given[1, row], given[2, row]
+        total = squares = 0.0
+        for i in range(own.shape[1]):
+            score = scores[row, i]
+            chord = (score - z) / (x - own[row, i])
+            weight = simd.exp(0.5 * (pooled - score) * (pooled + score))
+            total += chord * weight if 0.0 < chord < math.inf else 0.0
+            squares += (score - z) * (score - z)
+        out[0, row], out[1, row] = total / own.shape[1], squares / own.shape[1]
+
+
+def slopes(
+    z: Any, own: np.ndarray, x: np.ndarray, scores: np.ndarray, pooled: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the slope at ``x`` of the ``pooled`` score, and its typical relative error.
+
+    Each draw's score is ``z`` at its ``own`` value and ``scores`` at ``x``, which gives a chord.
+    """
+    size, out = own.shape[-1], np.empty((2, pooled.size))
+    rows = (np.ascontiguousarray(values, float).reshape(-1, size) for values in (own, scores))
+    _slopes(*rows, np.array([0 * pooled + z, x, pooled]).reshape(3, -1), out)
+    # Chords are too steep as often as too flat, so the error is of the second order.
+    return out[0].reshape(pooled.shape), out[1].reshape(pooled.shape) / 25
