@@ -3,9 +3,10 @@
 import collections
 import contextlib
 import functools
+import itertools
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 
 import numba
 from threadpoolctl import ThreadpoolController
@@ -68,19 +69,22 @@ def cores_here() -> int:
     return 1 if hasattr(_worker, "stop") else min(all_cores(), 8)
 
 
-def each[T, R](function: Callable[[T], R], items: Sequence[T], cores: int) -> Iterator[R]:
+def each[T, R](function: Callable[[T], R], items: Iterable[T], cores: int) -> Iterator[R]:
     """Yield a function's results in order, from so many threads, with few results waiting."""
-    if cores == 1 or len(items) < 2:
-        yield from map(function, items)
+    first = list(itertools.islice(items := iter(items), 2))
+    if cores == 1 or len(first) < 2:
+        yield from map(function, itertools.chain(first, items))
         return
     with stoppable_pool(cores) as pool:
         waiting: collections.deque[Future[R]] = collections.deque()
         try:
-            for item in items:
+            for item in itertools.chain(first, items):
                 check_stop()
                 waiting.append(pool.submit(function, item))
-                if len(waiting) > 4 * cores:
-                    yield waiting.popleft().result()
+                if len(waiting) == 8 * cores:
+                    # To wake for every result would keep the workers from Python's lock.
+                    wait([waiting[4 * cores]])
+                    yield from (waiting.popleft().result() for _ in range(4 * cores))
             while waiting:
                 yield waiting.popleft().result()
         finally:

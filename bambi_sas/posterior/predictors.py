@@ -350,24 +350,21 @@ def each_block[T](
     # Until it has freed one this large, glibc hands each block's arrays back to the system.
     np.empty(15 * _BLOCK_SIZE)
 
-    def work(chunk: Chunk, rows: np.ndarray) -> T:
+    def jobs() -> Iterator[tuple[Chunk, np.ndarray]]:
+        for start in range(0, len(frame), _CHUNK_ROWS):
+            rows = np.arange(start, min(start + _CHUNK_ROWS, len(frame)))
+            chunk = Chunk(posterior, source, rows, new_groups, left_out)
+            yield from ((chunk, batch) for batch in chunk.batches())
+
+    def work(job: tuple[Chunk, np.ndarray]) -> tuple[np.ndarray, T]:
         with np.errstate(all="ignore"):
-            return compute(chunk.block(rows))
+            block = job[0].block(job[1])
+            return block.rows, compute(block)
 
     with _threads.serial_blas(), progress("Computing", len(frame), delay=1.0) as advance:
-        for start in range(0, len(frame), _CHUNK_ROWS):
-            chunk = Chunk(
-                posterior,
-                source,
-                np.arange(start, min(start + _CHUNK_ROWS, len(frame))),
-                new_groups,
-                left_out,
-            )
-            batches = chunk.batches()
-            results = _threads.each(functools.partial(work, chunk), batches, _threads.cores_here())
-            for rows, result in zip(batches, results, strict=True):
-                yield chunk.rows[rows], result
-                advance(len(rows))
+        for rows, result in _threads.each(work, jobs(), _threads.cores_here()):
+            yield rows, result
+            advance(len(rows))
 
 
 def by_row(
