@@ -15,10 +15,10 @@ from bambi_sas.design.groups import Group, Grouping
 from bambi_sas.design.scope import Scope
 from bambi_sas.design.sparse import Sparse
 from bambi_sas.formula import frames
-from bambi_sas.native import compiler, lanes, simd
 from bambi_sas.posterior import population
 from bambi_sas.posterior.block import Block, Rows
 from bambi_sas.posterior.posterior import Posterior
+from bambi_sas.posterior.products import Products
 
 NEW_GROUPS = ("error", "population", "typical", "sample")
 MAX_RESULT_BYTES = 4e9
@@ -26,36 +26,10 @@ MAX_RESULT_BYTES = 4e9
 _BLOCK_SIZE = 2**18
 # Terms are evaluated for so many rows at once.
 _CHUNK_ROWS = 8192
-# Terms with up to so many columns have their draws copied into one table.
-_MOST_COPIED = 64
 _CHOICES = (
     "Pass new_groups='population' for a member of any group, 'typical' for a group with no effect "
     "or 'sample' for one random group"
 )
-
-
-@compiler.callable_from_python(f"void(f8[:, ::1], f8[:, ::1], int64[:, ::1], {compiler.READ}, b1)")
-@simd.summing
-def _accumulate(
-    out: np.ndarray, values: np.ndarray, index: np.ndarray, table: np.ndarray, adds: bool
-) -> None:
-    """Add sparse columns times a table to ``out``, in slices of draws that stay cached."""
-    width = values.shape[1]
-    for start in range(0, out.shape[1], 512):
-        for row in range(len(out)):
-            total, v, at = out[row, start : start + 512], values[row], index[row]
-            for i in range(0 if adds else len(total)):
-                total[i] = 0.0
-            for j in range(0, width - 3, 4):
-                a, b = table[at[j], start:], table[at[j + 1], start:]
-                c, d = table[at[j + 2], start:], table[at[j + 3], start:]
-                v0, v1, v2, v3 = v[j], v[j + 1], v[j + 2], v[j + 3]
-                for i in range(len(total)):
-                    total[i] += v0 * a[i] + v1 * b[i] + v2 * c[i] + v3 * d[i]
-            for j in range(width - width % 4, width):
-                a, v0 = table[at[j], start:], v[j]
-                for i in range(len(total) if v0 else 0):
-                    total[i] += v0 * a[i]
 
 
 def require_choice(new_groups: str) -> None:
@@ -265,7 +239,7 @@ class Chunk:
                 index = np.maximum(positions, 0)[:, None] * term.width + np.arange(term.width)
                 table = posterior.tables[term]
                 parts[term.parameter].append((Sparse(x, index, len(table)), table))
-        self.products = {n: _products(own, len(rows), posterior.size) for n, own in parts.items()}
+        self.products = {n: Products(own, len(rows), posterior.size) for n, own in parts.items()}
 
     def block(self, rows: np.ndarray) -> Block:
         """Return some of its rows."""
@@ -275,10 +249,8 @@ class Chunk:
         for name in design.roles:
             if name in design.constants:
                 predictors[name] = posterior.tables[design.constants[name]]
-                continue
-            predictors[name] = lanes.aligned(shape)
-            for turn, (values, index, table) in enumerate(self.products[name]):
-                _accumulate(predictors[name], values[rows], index[rows], table, turn > 0)
+            else:
+                predictors[name] = self.products[name].total(rows)
         for effects in self.effects:
             codes, choice = effects.codes[rows], self.choices[effects.grouping.name]
             if (is_new := effects.positions[codes] < 0).any():
@@ -302,40 +274,10 @@ class Chunk:
         )
         step = max(1, _BLOCK_SIZE // self.posterior.size)
         # Neighbours then use the same splines and levels, whose draws stay in the first cache.
-        keys = [products[0][1].sum(axis=1) for products in self.products.values()]
+        keys = [products.keys for products in self.products.values()]
         order = np.lexsort([self.rows, *keys[::-1]])
         parts = [order[kinds[order] == kind] for kind in np.unique(kinds)]
         return [rows[start : start + step] for rows in parts for start in range(0, len(rows), step)]
-
-
-def _products(parts: list[tuple[Sparse, np.ndarray]], rows: int, draws: int) -> list[Any]:
-    """Return the values, index and table of the small terms together, then of each large one."""
-    small = [(x, table) for x, table in parts if len(table) <= _MOST_COPIED]
-    large = [
-        (
-            np.ascontiguousarray(x.values),
-            np.ascontiguousarray(x.index, np.int64),
-            np.ascontiguousarray(table, float),
-        )
-        for x, table in parts
-        if len(table) > _MOST_COPIED
-    ]
-    return [_joined(small, rows, draws), *large]
-
-
-def _joined(parts: list[tuple[Sparse, np.ndarray]], rows: int, draws: int) -> Any:
-    """Return several terms' values, index and table as one term's."""
-    parts = parts or [(Sparse.of(np.zeros(rows)), np.zeros((1, draws)))]
-    starts = np.cumsum([0, *(columns.size for columns, _ in parts)])
-    index = np.hstack(
-        [columns.index + start for (columns, _), start in zip(parts, starts, strict=False)]
-    )
-    values = np.hstack([columns.values for columns, _ in parts])
-    return (
-        np.ascontiguousarray(values),
-        np.ascontiguousarray(index, np.int64),
-        np.concatenate([table for _, table in parts], out=lanes.aligned((starts[-1], draws))),
-    )
 
 
 def each_block[T](
