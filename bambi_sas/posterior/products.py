@@ -12,7 +12,7 @@ _MOST_COPIED = 64
 _WIDTH, _DRAWS = 8, 512
 
 
-@compiler.callable_from_python(f"void(f8[:, ::1], i8[::1], f8[:, ::1], i8[:, ::1], {READ}, b1)")
+@compiler.callable_from_python(f"void(f8[:, ::1], i8[:], f8[:, ::1], i8[:, ::1], {READ}, b1)")
 @simd.summing
 def _accumulate(
     out: np.ndarray,
