@@ -98,6 +98,14 @@ def sinh_arcsinh_score(work: np.ndarray, rows: int, gradients: bool) -> None:
 
 
 @simd.strict
+def sinh_arcsinh_lone_score(work: np.ndarray, rows: int, gradients: bool) -> None:
+    """Give the normal score, from ``mu``, ``log(sigma)``, ``eps`` and ``delta``."""
+    for i in range(rows):
+        work[NARROWNESS + i] = simd.whole_exp(-work[LOG_SIGMA + i]) / work[DELTA + i]
+    sinh_arcsinh_score(work, rows, gradients)
+
+
+@simd.strict
 def sinh_arcsinh_tail(work: np.ndarray, rows: int, gradients: bool) -> None:
     """Give the log of the smaller tail."""
     _angle(work, rows)

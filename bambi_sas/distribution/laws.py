@@ -109,7 +109,11 @@ class SinhArcsinhLaw(Law):
 
     def score(self, x: np.ndarray) -> np.ndarray:
         """Return the normal score of ``x``."""
-        return lanes.apply(kernel.sinh_arcsinh_score, (x, *self._exponentiated))
+        # Quantiles come with many scores, which share their exponentials. A z-score comes alone.
+        if "_exponentiated" in vars(self):
+            return lanes.apply(kernel.sinh_arcsinh_score, (x, *self._exponentiated))
+        *others, log_delta = self.parameters
+        return lanes.apply(kernel.sinh_arcsinh_lone_score, (x, *others, special.exp(log_delta)))
 
     def quantile(self, z: Any) -> np.ndarray:
         """Return the value whose normal score is ``z``."""
