@@ -29,13 +29,20 @@ def _run(kernel: int, work: np.ndarray, rows: int, result: np.ndarray) -> None:
 @simd.strict
 def _add(result: np.ndarray, other: np.ndarray, signs: np.ndarray, rows: int) -> None:
     """Make a result the log of its and the other's probabilities, and 1, times three ``signs``."""
+    # Short loops over few arrays, which is what LLVM will vectorise.
     for i in range(rows):
         peak = 0.0 if signs[2, i] else max(max(result[0, i], other[0, i]), -1e300)
-        first = signs[0, i] * simd.whole_exp(result[0, i] - peak)
-        second = signs[1, i] * simd.whole_exp(other[0, i] - peak)
-        total = first + second + signs[2, i]
-        result[0, i] = peak + simd.whole_log(total)
-        signs[0, i], signs[1, i] = (first / total, second / total) if total > 0.0 else (0.0, 0.0)
+        result[0, i], other[0, i], signs[3, i] = result[0, i] - peak, other[0, i] - peak, peak
+    for j, logs in enumerate((result[0], other[0])):
+        for i in range(rows):
+            signs[j, i] *= simd.whole_exp(logs[i])
+    for i in range(rows):
+        signs[2, i] += signs[0, i] + signs[1, i]
+    for i in range(rows):
+        result[0, i] = signs[3, i] + simd.whole_log(signs[2, i])
+    for j in range(2 if len(result) > 1 else 0):
+        for i in range(rows):
+            signs[j, i] = signs[j, i] / signs[2, i] if signs[2, i] > 0.0 else 0.0
     for j in range(1, len(result)):
         for i in range(rows):
             first = signs[0, i] * result[j, i] if signs[0, i] else 0.0
@@ -52,7 +59,7 @@ def _mass(
     results: np.ndarray,
 ) -> None:
     """Put in the first of three results the density at the lower limit, or the mass between two."""
-    signs = np.empty((3, BLOCK))
+    signs = np.empty((4, BLOCK))
     for turn in range(1 + header[FOLDS]):
         least, mirror = 0.0 if header[FOLDS] else -math.inf, 1.0 - 2.0 * turn
         if density:
@@ -62,16 +69,18 @@ def _mass(
             continue
         for end in range(2):
             finite, source, outward = 0, limits[end ^ turn], 2.0 * end - 1.0
+            found, ends = results[turn + end], signs[3]
             for i in range(rows):
-                limit = mirror * max(source[i], least)
-                finite += abs(limit) < math.inf
-                work[Y + i] = limit if abs(limit) < math.inf else 0.5
+                ends[i] = mirror * max(source[i], least)
+            for i in range(rows):
+                finite += abs(ends[i]) < math.inf
+                work[Y + i] = ends[i] if abs(ends[i]) < math.inf else 0.5
             if finite:
-                _run(header[TAIL], work, rows, results[turn + end])
+                _run(header[TAIL], work, rows, found)
             for i in range(rows):
-                is_finite = abs(max(source[i], least)) < math.inf
-                results[turn + end, 0, i] = work[OUT + i] if is_finite else -math.inf
-                signs[end, i] = -outward * (work[SIDE + i] if is_finite else outward)
+                found[0, i] = work[OUT + i] if abs(ends[i]) < math.inf else -math.inf
+            for i in range(rows):
+                signs[end, i] = -outward * work[SIDE + i] if abs(ends[i]) < math.inf else -1.0
         for i in range(rows):
             signs[2, i] = 1.0 if signs[0, i] + signs[1, i] == -2.0 else 0.0
         _add(results[turn], results[turn + 1], signs, rows)
