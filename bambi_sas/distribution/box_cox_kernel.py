@@ -13,7 +13,7 @@ from bambi_sas.distribution import student_kernel
 from bambi_sas.distribution.student_kernel import D_Z, Z
 from bambi_sas.native import lanes, simd, tails
 from bambi_sas.native.lanes import OUT, SIDE, SLOPE, Y
-from bambi_sas.native.tails import D_NU, DEPTH, HALF_LOG_2PI, LOG_TAIL, NU, RATE
+from bambi_sas.native.tails import D_NU, DEPTH, HALF_LOG_2PI, LOG_TAIL, RATE, TAIL
 
 _LOG_MU, _LOG_SIGMA, _POWER, _LOG_TAU = lanes.parameters(4)
 _D_LOG_MU, _D_LOG_SIGMA, _D_POWER, _D_LOG_TAU = (lane + SLOPE for lane in lanes.parameters(4))
@@ -24,7 +24,7 @@ _LOG_KEPT, _ODDS = lanes.SCRATCH[7:9]
 
 
 @simd.strict
-def _standard_normal(work: np.ndarray, rows: int) -> None:
+def _standard_normal(work: np.ndarray, rows: int, gradients: bool) -> None:
     for i in range(rows):
         z = work[Z + i]
         work[OUT + i], work[D_Z + i], work[D_NU + i] = -0.5 * z * z - HALF_LOG_2PI, -z, 0.0
@@ -42,8 +42,9 @@ def _transform(work: np.ndarray, rows: int) -> None:
         grown = simd.exp(q)
         # (exp(q) - 1) / q and its slope, by their series where the division would lose them.
         bend = 1 / 2 + q * (1 / 3 + q * (1 / 8 + q * (1 / 30 + q * (1 / 144 + q * (1 / 840)))))
-        mean = grown - q * bend if abs(q) < 0.02 else (grown - 1.0) / q
-        bend = bend if abs(q) < 0.02 else (grown - mean) / q
+        inverse = 1.0 / q
+        mean = grown - q * bend if abs(q) < 0.02 else (grown - 1.0) * inverse
+        bend = bend if abs(q) < 0.02 else (grown - mean) * inverse
         work[_RATIO + i], work[Z + i] = ratio, ratio * mean * precision
         work[_BY_RATIO + i] = grown * precision
         work[_BY_POWER + i] = ratio * ratio * bend * precision
@@ -53,22 +54,30 @@ def _transform(work: np.ndarray, rows: int) -> None:
 @simd.strict
 def _keep_cut(work: np.ndarray, rows: int) -> None:
     for i in range(rows):
-        cut = simd.whole_exp(work[LOG_TAIL + i])
+        work[TAIL + i] = cut = simd.whole_exp(work[LOG_TAIL + i])
         work[_LOG_CUT + i], work[_CUT_BY_TAU + i] = work[LOG_TAIL + i], work[D_NU + i]
         work[_CUT_BY_SIGMA + i] = work[RATE + i] * work[DEPTH + i]
-        work[_LOG_KEPT + i], work[_ODDS + i] = simd.log(1.0 - cut, -cut), cut / (1.0 - cut)
+        work[_ODDS + i] = cut / (1.0 - cut)
 
 
-def _kernels(standard: Any, standard_tail: Any, has_tau: bool) -> tuple[Any, Any]:
+def _kernels(standard: Any, standard_tail: Any, rough_tail: Any, has_tau: bool) -> tuple[Any, Any]:
     """Return the density and tail kernels for one standard distribution."""
 
     @simd.strict
-    def prepare(work: np.ndarray, rows: int, gradients: bool) -> None:
+    def prepare(work: np.ndarray, rows: int, gradients: bool, is_tail: bool) -> None:
+        if has_tau:
+            tails.degrees(work, rows, _LOG_TAU)
         _transform(work, rows)
-        for i in range(rows * has_tau):
-            work[NU + i] = simd.exp(min(work[_LOG_TAU + i], 300.0))
-        standard_tail(work, rows, gradients)
-        _keep_cut(work, rows)
+        if gradients or is_tail:
+            standard_tail(work, rows, gradients)
+            _keep_cut(work, rows)
+        else:
+            # A density needs only what the cut leaves, however small the cut.
+            rough_tail(work, rows)
+        for i in range(rows):
+            # The square of a far smaller cut would underflow, which is slow.
+            cut = 0.0 if work[TAIL + i] < 1e-50 else work[TAIL + i]
+            work[_LOG_KEPT + i] = simd.log(1.0 - cut, -cut)
 
     @simd.inlined
     def slopes(work: np.ndarray, i: int, by_z: float, by_cut: float, by_tau: float) -> None:
@@ -82,8 +91,8 @@ def _kernels(standard: Any, standard_tail: Any, has_tau: bool) -> tuple[Any, Any
 
     @simd.strict
     def density(work: np.ndarray, rows: int, gradients: bool) -> None:
-        prepare(work, rows, gradients)
-        standard(work, rows)
+        prepare(work, rows, gradients, False)
+        standard(work, rows, gradients)
         for i in range(rows):
             stretch = work[_POWER + i] * work[_RATIO + i] - work[_LOG_Y + i] - work[_LOG_SIGMA + i]
             log_p = work[OUT + i] + stretch - work[_LOG_KEPT + i]
@@ -96,7 +105,7 @@ def _kernels(standard: Any, standard_tail: Any, has_tau: bool) -> tuple[Any, Any
 
     @simd.strict
     def tail(work: np.ndarray, rows: int, gradients: bool) -> None:
-        prepare(work, rows, gradients)
+        prepare(work, rows, gradients, True)
         for i in range(rows):
             work[DEPTH + i] = abs(work[Z + i])
             work[SIDE + i] = math.copysign(1.0, work[_RATIO + i])
@@ -117,5 +126,9 @@ def _kernels(standard: Any, standard_tail: Any, has_tau: bool) -> tuple[Any, Any
     return density, tail
 
 
-box_cox_normal, box_cox_normal_tail = _kernels(_standard_normal, tails.normal, has_tau=False)
-box_cox_t, box_cox_t_tail = _kernels(student_kernel.standard, tails.student, has_tau=True)
+box_cox_normal, box_cox_normal_tail = _kernels(
+    _standard_normal, tails.normal, tails.normal_rough, has_tau=False
+)
+box_cox_t, box_cox_t_tail = _kernels(
+    student_kernel.standard, tails.student, tails.student_rough, has_tau=True
+)

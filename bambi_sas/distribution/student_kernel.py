@@ -15,28 +15,30 @@ _PRECISION = lanes.SCRATCH[0]
 
 
 @simd.strict
-def standard(work: np.ndarray, rows: int) -> None:
-    """Give the standard log density at ``Z``, and its gradients ``D_Z`` and ``D_NU``."""
-    tails.student_peaks(work, rows, 1.0)
+def standard(work: np.ndarray, rows: int, gradients: bool) -> None:
+    """Give the standard log density at ``Z``, and perhaps its gradients ``D_Z`` and ``D_NU``."""
     for i in range(rows):
         z, nu = work[Z + i], work[NU + i]
         excess = z * z / nu
-        fall = simd.log(1.0 + excess, excess) if excess < 1e300 else np.inf
-        work[D_Z + i] = -(nu + 1.0) * z / (nu + z * z)
+        work[D_NU + i] = fall = simd.log(1.0 + excess, excess) if excess < 1e300 else np.inf
         work[OUT + i] = work[tails.PEAK + i] - 0.5 * (nu + 1.0) * fall
+    for i in range(rows * gradients):
+        z, nu, fall = work[Z + i], work[NU + i], work[D_NU + i]
+        work[D_Z + i] = -(nu + 1.0) * z / (nu + z * z)
         work[D_NU + i] = work[tails.D_PEAK + i] - 0.5 * (nu * fall + z * work[D_Z + i])
 
 
 @simd.strict
 def student(work: np.ndarray, rows: int, gradients: bool) -> None:
     """Give the log density."""
+    tails.degrees(work, rows, _LOG_NU)
     for i in range(rows):
         work[_PRECISION + i] = simd.exp(-work[LOG_SIGMA + i])
         work[Z + i] = (work[Y + i] - work[MU + i]) * work[_PRECISION + i]
-        work[NU + i] = simd.exp(min(work[_LOG_NU + i], 300.0))
-    standard(work, rows)
+    standard(work, rows, gradients)
     for i in range(rows):
         work[OUT + i] -= work[LOG_SIGMA + i]
+    for i in range(rows * gradients):
         work[D_MU + i] = -work[D_Z + i] * work[_PRECISION + i]
         work[D_LOG_SIGMA + i] = -work[D_Z + i] * work[Z + i] - 1.0
         work[_LOG_NU + SLOPE + i] = work[D_NU + i]
@@ -46,8 +48,7 @@ def student(work: np.ndarray, rows: int, gradients: bool) -> None:
 def student_tail(work: np.ndarray, rows: int, gradients: bool) -> None:
     """Give the log of the smaller tail."""
     kernel.standardise(work, rows)
-    for i in range(rows):
-        work[NU + i] = simd.exp(min(work[_LOG_NU + i], 300.0))
+    tails.degrees(work, rows, _LOG_NU)
     tails.student(work, rows, gradients)
     kernel.unstandardise(work, rows)
     lanes.copy(work, _LOG_NU + SLOPE, work, D_NU, rows)

@@ -23,9 +23,9 @@ BLOCK = 128
 Y, UPPER, FLOOR, CEILING, HAS_ZERO, OUT, SIDE = (lane * BLOCK for lane in range(7))
 SCRATCH = tuple(lane * BLOCK for lane in range(7, 19))
 # Those of ``tails``, which other kernels call.
-RESERVED = tuple(lane * BLOCK for lane in range(19, 32))
+RESERVED = tuple(lane * BLOCK for lane in range(19, 35))
 # Each parameter is followed by its gradient, so there is room for any number of them.
-FIRST, STEP, SLOPE = 32 * BLOCK, 2 * BLOCK, BLOCK
+FIRST, STEP, SLOPE = 35 * BLOCK, 2 * BLOCK, BLOCK
 # The last argument is the address of anything more that a kernel needs to know.
 SIGNATURE = types.void(types.int64, types.int64, types.int64, types.int64)
 _ENTRY = [

@@ -1,7 +1,8 @@
 """The tails of the standard normal and of Student's t, a block of rows at a time.
 
 Each takes a ``DEPTH >= 0`` and gives the ``LOG_TAIL`` beyond it, the ``RATE`` at which that falls,
-and its slope ``D_NU`` in the log of the degrees of freedom ``NU``.
+and its slope ``D_NU`` in the log of the degrees of freedom ``NU``. The rough forms give only the
+``TAIL``.
 """
 
 import math
@@ -17,10 +18,9 @@ _PIVOT = 5.0
 # Beyond this many degrees of freedom the continued fraction loses more than the normal errs.
 _MOST_DEGREES = 1e8
 _NUDGE = 1e-6
-DEPTH, NU, LOG_TAIL, RATE, D_NU = lanes.RESERVED[:5]
-_IS_FAR, _A, _B, _X, _TOP, _BOTTOM, _LAST_TOP, _LAST_BOTTOM = lanes.RESERVED[5:]
-# Read before the continued fraction needs their lanes.
-PEAK, D_PEAK = _LAST_TOP, _LAST_BOTTOM
+_ROUGH = 1e-11
+DEPTH, NU, LOG_TAIL, RATE, D_NU, PEAK, D_PEAK, TAIL = lanes.RESERVED[:8]
+_DENSITY, _A, _B, _X, _TOP, _BOTTOM, _LAST_TOP, _LAST_BOTTOM = lanes.RESERVED[8:]
 
 
 def _scaled_mills(t: np.ndarray) -> np.ndarray:
@@ -53,16 +53,28 @@ def normal(work: np.ndarray, rows: int, gradients: bool) -> None:
         work[RATE + i], work[D_NU + i] = math.exp(-HALF_LOG_2PI) / ratio, 0.0
 
 
+@simd.strict
+def normal_rough(work: np.ndarray, rows: int) -> None:
+    """Fill ``TAIL`` to within a small absolute error, from ``DEPTH``."""
+    near = 0
+    for i in range(rows):
+        near += not work[DEPTH + i] > 9.0
+        work[TAIL + i] = 0.0
+    for i in range(rows if near else 0):
+        z = min(work[DEPTH + i], 9.0)
+        work[TAIL + i] = mills(z) * simd.exp(-0.5 * z * z)
+
+
 @simd.inlined
 def student_peak(nu: float) -> tuple[float, float]:
     """Return the log density of Student's t at zero, and its slope in ``log(nu)``."""
-    half, ratio, slope = 0.5 * nu, 1.0, 0.0
+    half, ratio, slope, below = 0.5 * min(nu, 1e16), 1.0, 0.0, 1.0
     # The series for the ratio of two gamma functions needs a large argument, so recur upward.
     for step in range(8):
-        reciprocal = 1.0 / ((half + step) * (half + step + 0.5))
-        ratio *= (half + step) * (half + step) * reciprocal
-        slope += 0.5 * reciprocal
-    r = 1.0 / (half + 8.0)
+        both = (half + step) * (half + step + 0.5)
+        ratio *= (half + step) * (half + step)
+        slope, below = slope * both + 0.5 * below, below * both
+    r, ratio, slope = 1.0 / (half + 8.0), ratio / below, slope / below
     s = r * r
     series = r * (-1 / 8 + s * (1 / 192 + s * (-1 / 640 + s * (17 / 14336 - s * 31 / 18432))))
     slope += s * (1 / 8 + s * (-1 / 64 + s * (1 / 128 + s * (-17 / 2048 + s * 31 / 2048))))
@@ -71,47 +83,77 @@ def student_peak(nu: float) -> tuple[float, float]:
 
 
 @simd.strict
-def student_peaks(work: np.ndarray, rows: int, stretch: float) -> None:
-    """Fill ``PEAK`` and ``D_PEAK`` with `student_peak` of ``NU`` times ``stretch``."""
-    first, differing = work[NU], 0
+def degrees(work: np.ndarray, rows: int, log_nu: int) -> None:
+    """Fill ``NU`` from a lane of its logs, and ``PEAK`` and ``D_PEAK`` with its `student_peak`."""
+    first, differing = work[log_nu], 0
     for i in range(rows):
-        differing += work[NU + i] != first
+        work[NU + i] = value = work[np.uint64(log_nu + i)]
+        differing += value != first
     # The degrees of freedom are often a constant.
     for i in range(rows if differing else 1):
-        work[PEAK + i], work[D_PEAK + i] = student_peak(work[NU + i] * stretch)
-    peak, slope = work[PEAK], work[D_PEAK]
+        work[NU + i] = simd.exp(min(work[NU + i], 300.0))
+    for i in range(rows if differing else 1):
+        work[PEAK + i], work[D_PEAK + i] = student_peak(work[NU + i])
+    nu, peak, slope = work[NU], work[PEAK], work[D_PEAK]
     for i in range(0 if differing else rows):
-        work[PEAK + i], work[D_PEAK + i] = peak, slope
+        work[NU + i], work[PEAK + i], work[D_PEAK + i] = nu, peak, slope
 
 
 @simd.strict
 def student(work: np.ndarray, rows: int, gradients: bool) -> None:
-    """Fill ``LOG_TAIL``, ``RATE`` and, if ``gradients``, ``D_NU`` from ``DEPTH`` and ``NU``."""
-    for i in range(rows):
-        # Far out, the continued fraction for the tail converges faster than that for the centre.
-        t, nu = work[DEPTH + i], work[NU + i]
-        work[_IS_FAR + i] = 1.0 if t * t * (nu + 8.0) > 9.0 * nu else 0.0
-        work[LOG_TAIL + i] = 0.0
+    """Fill ``LOG_TAIL``, ``RATE`` and, if ``gradients``, ``D_NU`` from ``DEPTH`` and `degrees`."""
     for turn in range(1 - gradients, 2):
-        _student_tail(work, rows, 1.0 if turn else 1.0 + _NUDGE)
-    for i in range(rows):
-        work[D_NU + i] = work[D_NU + i] / _NUDGE if gradients else 0.0
+        _student_part(work, rows, 0.0 if turn else _NUDGE, 0.0)
+        for i in range(rows):
+            part, is_far = work[_TOP + i], _is_far(work, i)
+            log_tail = simd.log(part, part - 1.0) + (work[RATE + i] if is_far else 0.0)
+            work[D_NU + i] = (work[LOG_TAIL + i] - log_tail) * (1 / _NUDGE) if gradients else 0.0
+            work[LOG_TAIL + i] = log_tail if work[DEPTH + i] < math.inf else -work[DEPTH + i]
+            work[RATE + i] = (1.0 if is_far else work[_DENSITY + i]) / part
 
 
 @simd.strict
-def _student_tail(work: np.ndarray, rows: int, stretch: float) -> None:
-    """Do so with ``NU`` stretched, and leave in ``D_NU`` how far ``LOG_TAIL`` has fallen."""
-    student_peaks(work, rows, stretch)
+def student_rough(work: np.ndarray, rows: int) -> None:
+    """Fill ``TAIL`` to within a small absolute error, from ``DEPTH`` and `degrees`."""
+    _student_part(work, rows, 0.0, _ROUGH)
     for i in range(rows):
-        t, nu = min(work[DEPTH + i], 1e140), min(work[NU + i], _MOST_DEGREES) * stretch
-        excess, is_far = t * t / nu, work[_IS_FAR + i] > 0.0
+        work[TAIL + i] = work[_TOP + i] * (work[_DENSITY + i] if _is_far(work, i) else 1.0)
+
+
+@simd.inlined
+def _is_far(work: np.ndarray, i: int) -> bool:
+    """Say whether the continued fraction for the tail converges faster than that for the centre."""
+    return work[DEPTH + i] ** 2 * (work[NU + i] + 8.0) > 9.0 * work[NU + i]
+
+
+@simd.strict
+def _student_part(work: np.ndarray, rows: int, nudge: float, error: float) -> None:
+    """Leave the log density in ``RATE``, and in ``_TOP`` the tail; over the density if it is far.
+
+    ``log(NU)`` is moved by ``nudge``, and the tail may be wrong by ``error``.
+    """
+    for i in range(rows):
+        t, nu = min(work[DEPTH + i], 1e140), min(work[NU + i], _MOST_DEGREES) * (1.0 + nudge)
+        excess, is_far = t * t / nu, _is_far(work, i)
         a, b = (0.5 * nu, 0.5) if is_far else (0.5, 0.5 * nu)
         x = (1.0 if is_far else excess) / (1.0 + excess)
-        work[RATE + i] = work[PEAK + i] - 0.5 * (nu + 1.0) * simd.log(1.0 + excess, excess)
+        peak = work[PEAK + i] + nudge * work[D_PEAK + i]
+        work[RATE + i] = peak - 0.5 * (nu + 1.0) * simd.log(1.0 + excess, excess)
         work[_A + i], work[_B + i], work[_X + i] = a, b, x
         work[_TOP + i] = work[_LAST_TOP + i] = work[_LAST_BOTTOM + i] = 1.0
         work[_BOTTOM + i] = 1.0 - (a + b) * x / (a + 1.0)
-    # The incomplete beta function's continued fraction, by the recurrence of its convergents.
+    for i in range(rows):
+        work[_DENSITY + i] = simd.exp(work[RATE + i])
+    _continue_fraction(work, rows, error)
+    for i in range(rows):
+        fraction = min(work[DEPTH + i], 1e140) * work[_TOP + i]
+        fraction /= 2.0 * work[_A + i] * work[_BOTTOM + i]
+        work[_TOP + i] = fraction if _is_far(work, i) else 0.5 - work[_DENSITY + i] * fraction
+
+
+@simd.strict
+def _continue_fraction(work: np.ndarray, rows: int, error: float) -> None:
+    """Find the incomplete beta function's continued fraction, by its convergents' recurrence."""
     for m in range(1, 40):
         unsettled = 0
         for i in range(rows):
@@ -122,17 +164,11 @@ def _student_tail(work: np.ndarray, rows: int, stretch: float) -> None:
             half_top = top + even * work[_LAST_TOP + i]
             half_bottom = bottom + even * work[_LAST_BOTTOM + i]
             new_top, new_bottom = half_top + odd * top, half_bottom + odd * bottom
-            unsettled += abs(new_top * bottom - top * new_bottom) > 1e-13 * abs(top * new_bottom)
+            change = abs(new_top * bottom - top * new_bottom)
+            moved = change * work[_DENSITY + i] * work[DEPTH + i]
+            is_small = moved < error * a * abs(bottom * new_bottom)
+            unsettled += (change > 1e-13 * abs(top * new_bottom)) & ~is_small
             work[_LAST_TOP + i], work[_LAST_BOTTOM + i] = half_top, half_bottom
             work[_TOP + i], work[_BOTTOM + i] = new_top, new_bottom
         if not unsettled:
             break
-    for i in range(rows):
-        log_density, is_far = work[RATE + i], work[_IS_FAR + i] > 0.0
-        density = simd.exp(log_density)
-        fraction = min(work[DEPTH + i], 1e140) * work[_TOP + i] / work[_BOTTOM + i]
-        part = 0.5 * fraction / work[_A + i] if is_far else 0.5 - density * fraction
-        log_tail = simd.log(part, part - 1.0) + (log_density if is_far else 0.0)
-        work[D_NU + i] = work[LOG_TAIL + i] - log_tail
-        work[LOG_TAIL + i] = log_tail if work[DEPTH + i] < math.inf else -work[DEPTH + i]
-        work[RATE + i] = (1.0 if is_far else density) / part
