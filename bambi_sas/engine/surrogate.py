@@ -22,9 +22,9 @@ _MOST_COEFFICIENTS = 700
 # Weights are poor below this effective share of the draws, or with a tail heavier than this.
 LEAST_SHARE, _MOST_K = 0.3, 0.7
 _EVEN_SHARE = 0.85
-# Weights are left out if their logs' SD is mild, and they can move no estimate by this many SDs.
-_MILD, _NEGLIGIBLE = 0.25, 0.06
-_FIRST_WEIGHTS = 256
+# Weights are left out if their logs' SD is mild, and if so many draws show that they can move no
+# estimate by so many SDs. Fewer draws must show it by a wider margin.
+_MILD, _TRIALS = 0.25, ((64, 0.03), (256, 0.06))
 # Where the stand-in puts a coefficient this many SDs out, the truth may be so many nats likelier.
 _DEPTH, _MOST_EXCESS = 3.0, 1.5
 
@@ -124,6 +124,16 @@ class Surrogate:
         gaps = self.log_weights(centre + np.vstack([0 * centre, steps, -steps]))
         return float(gaps.max() - gaps[0])
 
+    def _trial(self, points: np.ndarray) -> tuple[np.ndarray, bool]:
+        """Return the log weights of the first few draws, and whether all can be left out."""
+        gaps = np.empty((0, 1 + points.shape[1]))
+        for count, negligible in _TRIALS:
+            new = points[len(gaps) : count]
+            gaps = np.vstack([gaps, self.exact(new, True, self.cores) - self.function(new, True)])
+            if gaps[:, 0].std() < _MILD and _worst_shift(points[:count], gaps[:, 1:]) < negligible:
+                return gaps[:, 0], True
+        return gaps[:, 0], False
+
     def corrected(
         self, run: Run, density: Density, draws: int, rng: np.random.Generator
     ) -> tuple[Run | None, float]:
@@ -131,14 +141,17 @@ class Surrogate:
         points = density.coefficients(np.vstack(run.draws))
         if not self.excess(points) < _MOST_EXCESS:
             return None, 0.0
-        few = points[:: max(len(points) // _FIRST_WEIGHTS, 1)]
-        gaps = self.exact(few, True, self.cores) - self.function(few, True)
-        if gaps[:, 0].std() < _MILD:
-            run = run.thinned(len(run.draws[0]) // draws)
-            if _worst_shift(few, gaps[:, 1:]) < _NEGLIGIBLE:
-                return run, float(np.exp(-gaps[:, 0].var()))
-            points = density.coefficients(np.vstack(run.draws))
-        log_weights = self.log_weights(points)
+        step = len(run.draws[0]) // draws
+        kept = points[step - 1 :: step]
+        order = rng.permutation(len(kept))
+        gaps, is_negligible = self._trial(kept[order])
+        if is_negligible:
+            return run.thinned(step), float(np.exp(-gaps.var()))
+        if gaps.std() < _MILD:
+            rest = self.log_weights(kept[order[len(gaps) :]])
+            run, log_weights = run.thinned(step), np.append(gaps, rest)[order.argsort()]
+        else:
+            log_weights = self.log_weights(points)
         weights = np.exp(log_weights - log_weights.max())
         share = float(weights.mean() ** 2 / np.mean(weights**2))
         # The tail's shape matters only once a few weights stand out.
