@@ -121,7 +121,7 @@ def people() -> dict[str, float]:
 
 
 def recordings(n: int) -> dict[str, float]:
-    """Time each way of recording and each family, with linear terms: the median of five seeds."""
+    """Time each way of recording and each family, with linear terms: the median of 11 seeds."""
     rows = simulated(n).eval("y = y + 8")
     is_low = rows.y < (limit := rows.y.quantile(0.1))
     rows = rows.assign(low=rows.y.clip(lower=limit), status=np.where(is_low, "left", "none"))
@@ -136,15 +136,14 @@ def recordings(n: int) -> dict[str, float]:
         "rounded": ("rounded(coarse, 0.25)", "sinhasinh"),
         "bct": ("y", "bct"),
     }
-    found = {}
-    for name, (left, family, *others) in models.items():
+
+    def seconds(seed: int, left: str, family: str, *others: str) -> float:
         formulas = [f"{left} ~ a + b + c", "sigma ~ a + b + c", *others]
-        runs = [
-            timed(lambda s=s, f=formulas, k=family: brm(f, rows, k, random_seed=s))
-            for s in range(5)
-        ]
-        found[name] = float(np.median([seconds for _, seconds in runs]))
-    return found
+        return timed(lambda: brm(formulas, rows, family, random_seed=seed))[1]
+
+    # The models take turns, so that a slow spell of the machine falls on them all.
+    runs = [{name: seconds(seed, *model) for name, model in models.items()} for seed in range(11)]
+    return pd.DataFrame(runs).median().to_dict()
 
 
 def scale(rows: int, groups: int = 0) -> dict[str, float]:
