@@ -7,10 +7,14 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from helpers import brm, estimate
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import integrate, stats
 
 import bambi_sas as sas
+from bambi_sas.distribution.box_cox_kernel import box_cox_t
 from bambi_sas.distribution.box_cox_law import BoxCoxLaw
+from bambi_sas.native import lanes
 
 GAMLSS = pd.read_csv(Path(__file__).parent / "data" / "gamlss_box_cox.csv")
 FAMILIES = {
@@ -52,6 +56,15 @@ def test_the_truncated_density_integrates_to_one_and_describes_the_draws(values)
     assert mass[0] == pytest.approx(1, abs=1e-7)
     drawn = pm.draw(dist, random_seed=0, mode="FAST_COMPILE")
     assert stats.kstest(law.score(drawn), "norm").pvalue > 0.01
+
+
+@given(st.floats(0.01, 1), st.floats(-3, 3).filter(lambda nu: abs(nu) > 1e-3), st.floats(0.2, 500))
+def test_the_kernel_allows_for_a_cut_at_any_depth(sigma, nu, tau):
+    y = np.linspace(0.5, 2, 40)
+    z, kept = (y**nu - 1) / (nu * sigma), stats.t.logcdf(1 / (sigma * abs(nu)), tau)
+    expected = stats.t.logpdf(z, tau) + (nu - 1) * np.log(y) - np.log(sigma) - kept
+    found = lanes.apply(box_cox_t, [y, 0.0, np.log(sigma), nu, np.log(tau)])
+    np.testing.assert_allclose(found, expected, rtol=1e-10, atol=1e-10)
 
 
 def test_it_is_smooth_through_the_lognormal():

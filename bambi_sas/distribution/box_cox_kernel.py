@@ -35,18 +35,19 @@ def _transform(work: np.ndarray, rows: int) -> None:
     """Find ``Z`` and its slopes, and the ``DEPTH`` of the cut."""
     for i in range(rows):
         work[_LOG_Y + i] = simd.whole_log(work[Y + i])
-        work[DEPTH + i] = simd.exp(-work[_LOG_SIGMA + i])
     for i in range(rows):
-        ratio, precision = work[_LOG_Y + i] - work[_LOG_MU + i], work[DEPTH + i]
+        work[_RATIO + i] = ratio = work[_LOG_Y + i] - work[_LOG_MU + i]
+        work[DEPTH + i] = simd.exp(-work[_LOG_SIGMA + i])
+        work[_BY_RATIO + i] = simd.exp(work[_POWER + i] * ratio)
+    for i in range(rows):
+        ratio, precision, grown = work[_RATIO + i], work[DEPTH + i], work[_BY_RATIO + i]
         q = work[_POWER + i] * ratio
-        grown = simd.exp(q)
         # (exp(q) - 1) / q and its slope, by their series where the division would lose them.
         bend = 1 / 2 + q * (1 / 3 + q * (1 / 8 + q * (1 / 30 + q * (1 / 144 + q * (1 / 840)))))
         inverse = 1.0 / q
         mean = grown - q * bend if abs(q) < 0.02 else (grown - 1.0) * inverse
         bend = bend if abs(q) < 0.02 else (grown - mean) * inverse
-        work[_RATIO + i], work[Z + i] = ratio, ratio * mean * precision
-        work[_BY_RATIO + i] = grown * precision
+        work[Z + i], work[_BY_RATIO + i] = ratio * mean * precision, grown * precision
         work[_BY_POWER + i] = ratio * ratio * bend * precision
         work[DEPTH + i] = min(precision / abs(work[_POWER + i]), 1e100)
 

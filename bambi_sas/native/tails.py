@@ -103,7 +103,7 @@ def degrees(work: np.ndarray, rows: int, log_nu: int) -> None:
 def student(work: np.ndarray, rows: int, gradients: bool) -> None:
     """Fill ``LOG_TAIL``, ``RATE`` and, if ``gradients``, ``D_NU`` from ``DEPTH`` and `degrees`."""
     for turn in range(1 - gradients, 2):
-        _student_part(work, rows, 0.0 if turn else _NUDGE, 0.0)
+        _student_part(work, rows, 0.0 if turn else _NUDGE)
         for i in range(rows):
             part, is_far = work[_TOP + i], _is_far(work, i)
             log_tail = simd.log(part, part - 1.0) + (work[RATE + i] if is_far else 0.0)
@@ -115,9 +115,27 @@ def student(work: np.ndarray, rows: int, gradients: bool) -> None:
 @simd.strict
 def student_rough(work: np.ndarray, rows: int) -> None:
     """Fill ``TAIL`` to within a small absolute error, from ``DEPTH`` and `degrees`."""
-    _student_part(work, rows, 0.0, _ROUGH)
     for i in range(rows):
-        work[TAIL + i] = work[_TOP + i] * (work[_DENSITY + i] if _is_far(work, i) else 1.0)
+        t, nu = min(work[DEPTH + i], 1e140), min(work[NU + i], _MOST_DEGREES)
+        excess = t * t / nu
+        work[TAIL + i] = work[PEAK + i] - 0.5 * (nu - 1.0) * simd.log(1.0 + excess, excess)
+    for i in range(rows):
+        work[TAIL + i] = simd.exp(max(work[TAIL + i], -200.0))
+    unsettled = 0
+    for i in range(rows):
+        # The terms of this series alternate, so the first that is left out bounds its error.
+        t, nu = min(work[DEPTH + i], 1e140), min(work[NU + i], _MOST_DEGREES)
+        a, b = nu + 10.0, (nu + 8.0) * (nu + 10.0)
+        c, d = (nu + 6.0) * b, (nu + 4.0) * (nu + 6.0) * b
+        whole = (nu + 2.0) * d
+        reciprocal = 1.0 / (t * whole)
+        u, unit = max(nu * (whole * reciprocal) ** 2, 1e-20), work[TAIL + i] * reciprocal
+        work[TAIL + i] = unit * (whole - u * (d - 3.0 * u * (c - 5.0 * u * (b - 7.0 * u * a))))
+        unsettled += not 945.0 * unit * u**5 < _ROUGH
+    if unsettled:
+        _student_part(work, rows, 0.0)
+        for i in range(rows):
+            work[TAIL + i] = work[_TOP + i] * (work[_DENSITY + i] if _is_far(work, i) else 1.0)
 
 
 @simd.inlined
@@ -127,10 +145,10 @@ def _is_far(work: np.ndarray, i: int) -> bool:
 
 
 @simd.strict
-def _student_part(work: np.ndarray, rows: int, nudge: float, error: float) -> None:
+def _student_part(work: np.ndarray, rows: int, nudge: float) -> None:
     """Leave the log density in ``RATE``, and in ``_TOP`` the tail; over the density if it is far.
 
-    ``log(NU)`` is moved by ``nudge``, and the tail may be wrong by ``error``.
+    ``log(NU)`` is moved by ``nudge``.
     """
     for i in range(rows):
         t, nu = min(work[DEPTH + i], 1e140), min(work[NU + i], _MOST_DEGREES) * (1.0 + nudge)
@@ -144,7 +162,7 @@ def _student_part(work: np.ndarray, rows: int, nudge: float, error: float) -> No
         work[_BOTTOM + i] = 1.0 - (a + b) * x / (a + 1.0)
     for i in range(rows):
         work[_DENSITY + i] = simd.exp(work[RATE + i])
-    _continue_fraction(work, rows, error)
+    _continue_fraction(work, rows)
     for i in range(rows):
         fraction = min(work[DEPTH + i], 1e140) * work[_TOP + i]
         fraction /= 2.0 * work[_A + i] * work[_BOTTOM + i]
@@ -152,7 +170,7 @@ def _student_part(work: np.ndarray, rows: int, nudge: float, error: float) -> No
 
 
 @simd.strict
-def _continue_fraction(work: np.ndarray, rows: int, error: float) -> None:
+def _continue_fraction(work: np.ndarray, rows: int) -> None:
     """Find the incomplete beta function's continued fraction, by its convergents' recurrence."""
     for m in range(1, 40):
         unsettled = 0
@@ -165,9 +183,7 @@ def _continue_fraction(work: np.ndarray, rows: int, error: float) -> None:
             half_bottom = bottom + even * work[_LAST_BOTTOM + i]
             new_top, new_bottom = half_top + odd * top, half_bottom + odd * bottom
             change = abs(new_top * bottom - top * new_bottom)
-            moved = change * work[_DENSITY + i] * work[DEPTH + i]
-            is_small = moved < error * a * abs(bottom * new_bottom)
-            unsettled += (change > 1e-13 * abs(top * new_bottom)) & ~is_small
+            unsettled += change > 1e-13 * abs(top * new_bottom)
             work[_LAST_TOP + i], work[_LAST_BOTTOM + i] = half_top, half_bottom
             work[_TOP + i], work[_BOTTOM + i] = new_top, new_bottom
         if not unsettled:
