@@ -19,8 +19,9 @@ from bambi_sas.engine.priors import Priors
 from bambi_sas.native import simd
 
 _MOST_FUNNELS = 6
-# What a funnel must add to the log density of a draw, on average.
-_LEAST_GAIN = 0.005
+# Paths diverge in a funnel's neck, which few draws reach. So a row is judged at a low quantile of
+# its scale, by its location's variance over that scale's square.
+_NECK, _LEAST_STIFFNESS = 0.002, 6.0
 _SHARES = np.array([0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.96, 0.99])[:, None]
 
 
@@ -127,11 +128,10 @@ def straightened(
     while is_open.any() and len(shapes) < _MOST_FUNNELS:
         values = plain.values(plain.axes.coordinates(positions))
         found, log_scales = locations @ values.T, scales @ values.T
-        fits = {
-            i: _fit(found[i], log_scales[i], suspects.responses[i]) for i in np.flatnonzero(is_open)
-        }
-        row = max(fits, key=lambda row: fits[row][0])
-        if fits[row][0] < _LEAST_GAIN:
+        stiffness = (
+            is_open * found.var(axis=1) * np.exp(-2 * np.quantile(log_scales, _NECK, axis=1))
+        )
+        if not stiffness[row := stiffness.argmax()] >= _LEAST_STIFFNESS:
             break
         # Neighbours share a funnel.
         is_open &= np.abs(np.corrcoef(found).reshape(len(found), -1)[row]) < 0.7
@@ -141,7 +141,7 @@ def straightened(
         ]
         if rates.min() > 0.02:
             vectors.append([locations[row], scales[row], direction])
-            shapes.append(fits[row][1])
+            shapes.append(_shape(found[row], log_scales[row], suspects.responses[row]))
             step, unused = _function(vectors[-1:], shapes[-1:], target.priors), np.zeros(size + 1)
             for position in positions:
                 step.call(position.ctypes.data, unused.ctypes.data, size)
@@ -155,8 +155,8 @@ def _function(vectors: list, shapes: list, priors: Priors) -> Function:
     return Function(_bend, Funnels(np.array(vectors), np.array(shapes)), priors)
 
 
-def _fit(location: np.ndarray, scale: np.ndarray, response: float) -> tuple[float, list[float]]:
-    """Return how much better a funnel describes some draws than a straight line, and its shape."""
+def _shape(location: np.ndarray, scale: np.ndarray, response: float) -> list[float]:
+    """Return the shape of the funnel that best describes some draws."""
     typical = np.median(scale)
     squares = 1 / (1 - _SHARES + _SHARES * np.exp(2 * (typical - scale)))
     # A weighted regression through the response, or through wherever fits far better.
@@ -168,8 +168,7 @@ def _fit(location: np.ndarray, scale: np.ndarray, response: float) -> tuple[floa
     loss = np.log(np.mean((location - necks - pulls * squares) ** 2 / squares, axis=2))
     loss = np.nan_to_num(loss + np.log(squares).mean(axis=1) + [[0], [0.1]], nan=np.inf)
     best = np.unravel_index(loss.argmin(), loss.shape)
-    line = np.log(location.var() * (1 - np.corrcoef(location, scale)[0, 1] ** 2))
-    return 0.5 * (line - loss[best]), [_SHARES[best[1], 0], typical, *necks[best], *pulls[best]]
+    return [_SHARES[best[1], 0], typical, *necks[best], *pulls[best]]
 
 
 def _direction(positions: np.ndarray, location: np.ndarray, is_location: np.ndarray) -> np.ndarray:
