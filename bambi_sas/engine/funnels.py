@@ -167,6 +167,8 @@ def _shape(location: np.ndarray, scale: np.ndarray, response: float) -> list[flo
     pulls = np.mean(location - necks, axis=2, keepdims=True) / squares.mean(axis=1, keepdims=True)
     loss = np.log(np.mean((location - necks - pulls * squares) ** 2 / squares, axis=2))
     loss = np.nan_to_num(loss + np.log(squares).mean(axis=1) + [[0], [0.1]], nan=np.inf)
+    # Most draws are in the mouth, and may favour a share too small to narrow the neck at all.
+    loss[:, _SHARES[:, 0] < 0.2 * min(location.var() * np.exp(-2 * typical), 1)] = np.inf
     best = np.unravel_index(loss.argmin(), loss.shape)
     return [_SHARES[best[1], 0], typical, *necks[best], *pulls[best]]
 
