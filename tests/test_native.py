@@ -9,8 +9,9 @@ from hypothesis.extra.numpy import arrays
 from scipy import special as scipy_special
 from scipy import stats
 
-from bambi_sas.distribution.composed import Average, MixtureLaw
-from bambi_sas.distribution.laws import SinhArcsinhLaw, StudentLaw
+from bambi_sas.distribution.composed import Average, MixtureLaw, TruncatedLaw
+from bambi_sas.distribution.laws import NormalLaw, SinhArcsinhLaw, StudentLaw
+from bambi_sas.distribution.scipy_laws import SciPyLaw
 from bambi_sas.native import order, pareto, pooling, special
 
 Z = np.r_[8 * np.random.default_rng(0).normal(size=3000), 0, -1e3, -1e100, np.inf, -np.inf]
@@ -43,6 +44,27 @@ def test_student_scores_match_scipy(nu):
 def test_student_scores_are_normal_however_many_the_degrees_of_freedom():
     law = StudentLaw(0.0, 0.0, np.array([20.0, 300, 400, 800]))
     np.testing.assert_allclose(law.score(np.array(2.0)), 2, atol=1e-7)
+
+
+@pytest.mark.parametrize("bounds", [(0.2, 0.7), (-np.inf, 0.4), (0.9, np.inf), (0, np.inf)])
+@pytest.mark.parametrize(
+    ("law", "frozen"),
+    [
+        (NormalLaw(1.0, np.log(0.5)), stats.norm(1, 0.5)),
+        (StudentLaw(1.0, np.log(0.5), np.log(4.5)), stats.t(4.5, 1, 0.5)),
+        (SciPyLaw(stats.gamma, 0.0, 2.0, 0.7), stats.gamma(0.7, scale=2)),
+        (SciPyLaw(stats.beta, 0.0, 1.0, 0.8, 3.0), stats.beta(0.8, 3)),
+    ],
+)
+def test_moments_between_bounds_match_scipy(law, frozen, bounds):
+    low, high = np.clip(bounds, *frozen.support())
+    with np.errstate(all="ignore"):
+        part = TruncatedLaw(law, *np.array(bounds)[:, None])
+        found = np.ravel([part.moment(k) for k in (1, 2)])
+    expected = [
+        frozen.expect(lambda x, k=k: x**k, lb=low, ub=high, conditional=True) for k in (1, 2)
+    ]
+    np.testing.assert_allclose(found, expected, rtol=1e-7)
 
 
 @given(

@@ -46,6 +46,23 @@ class TruncatedLaw(Law):
             above = special.log_add(special.log_cdf(-high), above)
         return np.clip(law.quantile(special.score_of_tails(below, above)), lower, upper)
 
+    def moment(self, order: int) -> np.ndarray | None:
+        """Return the first or second moment about zero, by parts, if the other law allows."""
+        law, low, high, mass, lower, upper = self.parameters
+        if (form := law.pearson()) is None:
+            return None
+        centre, a, b, c = form
+        first = second = np.zeros(())
+        for side, z, bound in ((1, low, lower), (-1, high, upper)):
+            if np.isfinite(z).any():
+                d = bound - centre
+                edge = side * (a + d * (b + d * c)) * special.exp(law.log_density(bound) - mass)
+                first = first + np.where(np.isfinite(z), edge, 0.0)
+                second = second + np.where(np.isfinite(z), edge * d, 0.0)
+        if order == 1:
+            return centre + first
+        return centre * (centre + 2 * first) + (a + b * first + second) / (1 - c)
+
     def lacks_moment(self, order: float) -> Any:
         """Say where a moment is infinite, which takes an open end."""
         law, *_, lower, upper = self.parameters

@@ -57,6 +57,13 @@ class Law(ABC):
         """Return the first or second moment about zero, if it has a closed form."""
         return None
 
+    def pearson(self) -> tuple[Any, Any, Any, Any] | None:
+        """Return ``m, a, b, c``, from which moments between any bounds follow, if there are such.
+
+        With ``d = x - m``, the slope of ``(a + b d + c d**2) * density`` is ``-d * density``.
+        """
+        return None
+
     def log_growth(self, rate: float) -> np.ndarray | None:
         """Return ``log E[exp(rate * x)]`` if there is a quick way; infinite where that fails."""
         return None
@@ -85,6 +92,10 @@ class NormalLaw(Law):
         """Return the first or second moment about zero."""
         mu, log_sigma = self.parameters
         return mu if order == 1 else mu**2 + special.exp(2 * log_sigma)
+
+    def pearson(self) -> tuple[Any, Any, Any, Any]:
+        """Return its centre and coefficients in Pearson's system."""
+        return self.parameters[0], special.exp(2 * self.parameters[1]), 0.0, 0.0
 
     def log_growth(self, rate: float) -> np.ndarray:
         """Return ``log E[exp(rate * x)]``."""
@@ -192,6 +203,11 @@ class StudentLaw(Law):
         """Return the first or second moment about zero."""
         mu, log_sigma, log_nu = self.parameters
         return mu if order == 1 else mu**2 + np.exp(2 * log_sigma) / (1 - 2 * np.exp(-log_nu))
+
+    def pearson(self) -> tuple[Any, Any, Any, Any]:
+        """Return its centre and coefficients in Pearson's system."""
+        mu, log_sigma, log_nu = self.parameters
+        return mu, -special.exp(2 * log_sigma) / np.expm1(-log_nu), 0.0, 1 / np.expm1(log_nu)
 
     def lacks_moment(self, order: float) -> Any:
         """Say where a moment is infinite: from the degrees of freedom on."""

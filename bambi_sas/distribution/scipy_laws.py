@@ -63,6 +63,17 @@ class SciPyLaw(Law):
         mean = self._call("mean")
         return mean if order == 1 else mean**2 + self._call("var")
 
+    def pearson(self) -> tuple[Any, Any, Any, Any] | None:
+        """Return the centre and coefficients in Pearson's system of a gamma or a beta."""
+        loc, scale, *shapes = self.parameters
+        if self.distribution is stats.gamma:
+            return loc + scale * shapes[0], scale**2 * shapes[0], scale, 0.0
+        if self.distribution is not stats.beta:
+            return None
+        size = sum(shapes)
+        low, high = (scale * shape / size for shape in shapes)
+        return loc + low, low * high / size, (high - low) / size, -1 / size
+
 
 class ExGaussianLaw(SciPyLaw):
     """Parameters ``mu, sigma, nu``. SciPy would find its quantiles one element at a time."""
