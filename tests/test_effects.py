@@ -26,6 +26,16 @@ def mixture(law, weights=None):
 
 
 @pytest.mark.parametrize(
+    ("left", "centre", "spread"), [("y", 1e9, 0.6), ("log(y)", np.log(1e9), 0.6e-9)]
+)
+def test_an_sd_far_from_zero_keeps_its_precision(left, centre, spread):
+    rows = ROWS.assign(y=1e9 + ROWS.y)
+    fit = fit_at(f"{left} ~ x", rows, "gaussian", 400, Intercept=centre, x=spread, sigma=spread)
+    expected = 0.6 * np.sqrt(1 + ROWS.x.var(ddof=0))
+    assert estimate(fit.averages(of="sd"))[0] == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(
     ("left", "law"),
     [
         ("y", lambda mu: stats.norm(mu, 0.6)),

@@ -131,9 +131,15 @@ class Population:
         )
         found = dict(zip(means, values, strict=True))
         if "sd" in wanted:
-            sd = np.sqrt(np.abs(found["square"] - found["mean"] ** 2))
-            found["sd"] = np.where(np.isfinite(found["square"]), sd, np.inf)
+            found["sd"] = self._sd(found["mean"], found["square"])
         return found
+
+    def _sd(self, mean: np.ndarray, square: np.ndarray) -> np.ndarray:
+        # Far from zero, the variance is a small difference between these two.
+        if np.any(square - mean**2 < 1e-6 * square):
+            about = float(np.median(mean[np.isfinite(mean)]))
+            mean, square = self.mean(lambda p: [p.moment(k, about) for k in (1, 2)], True)
+        return np.where(np.isfinite(square), np.sqrt(np.abs(square - mean**2)), np.inf)
 
     def _centiles(self, shares: list[float], zero: Any, is_smooth: bool) -> np.ndarray:
         response = self.posterior.design.response

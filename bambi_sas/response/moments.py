@@ -23,11 +23,13 @@ _LONG_RULE = _FAR, 0.25 * np.exp(-0.5 * _FAR**2 - HALF_LOG_2PI)
 _MOST_STEPS = 24
 
 
-def recorded(response: Response, law: Law, arguments: Any, shape: Any, order: int) -> np.ndarray:
-    """Return a moment about zero, infinite where the tails are too heavy to have one."""
+def recorded(
+    response: Response, law: Law, arguments: Any, shape: Any, order: int, about: float
+) -> np.ndarray:
+    """Return a moment about a point, infinite where the tails are too heavy to have one."""
     recording = response.recording
     if recording.is_exact or (response.has_hurdle and recording.describe() == "a floor at 0"):
-        return _true(response, law, arguments, shape, order)
+        return _true(response, law, arguments, shape, order, about)
     step, floor, ceiling = recording.step, recording.floor, recording.ceiling
 
     def below(y: Any) -> np.ndarray:
@@ -37,15 +39,15 @@ def recorded(response: Response, law: Law, arguments: Any, shape: Any, order: in
         part = TruncatedLaw(law, *(response.modelled(y, arguments) for y in (low, high)))
         mass = np.broadcast_to(special.exp(part.log_mass), shape)
         if mass.max() < 1e-9 and not np.any(part.lacks_moment(math.inf)):
-            return mass * np.nan_to_num(np.where(np.isfinite(low), low, high)) ** order
-        return np.where(mass > 0, mass * _true(response, part, arguments, shape, order), 0.0)
+            return mass * (np.nan_to_num(np.where(np.isfinite(low), low, high)) - about) ** order
+        return np.where(mass > 0, mass * _true(response, part, arguments, shape, order, about), 0.0)
 
     low, high = np.full((1, 1), floor + step / 2), np.full((1, 1), ceiling - step / 2)
     total = np.zeros(shape)
     if math.isfinite(floor):
-        total += floor**order * below(low)
+        total += (floor - about) ** order * below(low)
     if math.isfinite(ceiling):
-        total += ceiling**order * (1 - below(high))
+        total += (ceiling - about) ** order * (1 - below(high))
     if not step:
         return total + between(low, high)
     inverse = response.transform.inverse
@@ -65,21 +67,23 @@ def recorded(response: Response, law: Law, arguments: Any, shape: Any, order: in
     for _ in range(round(np.nanmax(end - edge, initial=0) / step)):
         value, edge = edge + step / 2, np.minimum(edge + step, end)
         before, passed = passed, below(edge)
-        total += value**order * (passed - before)
+        total += (value - about) ** order * (passed - before)
     return total
 
 
-def _true(response: Response, law: Law, arguments: Any, shape: Any, order: int) -> np.ndarray:
+def _true(
+    response: Response, law: Law, arguments: Any, shape: Any, order: int, about: float
+) -> np.ndarray:
     """Return a moment of the true value."""
     transform = response.transform
     growth = transform.growth(*(argument[0] for argument in arguments))
     infinite = np.broadcast_to(law.lacks_moment(order * growth), shape)
     if infinite.all():
         return np.full(shape, math.inf)
-    total = _closed_form(transform, law, arguments, order)
+    total = None if about else _closed_form(transform, law, arguments, order)
 
     def power(own: Any) -> Callable[[np.ndarray], np.ndarray]:
-        return lambda x: transform.inverse(x, *own) ** order
+        return lambda x: (transform.inverse(x, *own) - about) ** order
 
     if total is None:
         total = _quadrature(law, power(arguments), *_SHORT_RULE, shape)

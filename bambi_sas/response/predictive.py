@@ -134,13 +134,15 @@ class Predictive:
             log_p = special.log_add(log_p + np.log1p(-self.zero), zero)
         return np.broadcast_to(log_p, self.shape)
 
-    def moment(self, order: int) -> np.ndarray:
-        """Return the first or second moment about zero, infinite where there is none."""
+    def moment(self, order: int, about: float = 0.0) -> np.ndarray:
+        """Return the first or second moment about a point, infinite where there is none."""
         if self.parts is not None:
             components, average = self.parts
-            return average(components.moment(order))
-        found = moments.recorded(self.response, self.law, self.arguments, self.shape, order)
-        return found if self.zero is None else (1 - self.zero) * found
+            return average(components.moment(order, about))
+        found = moments.recorded(self.response, self.law, self.arguments, self.shape, order, about)
+        if self.zero is None:
+            return found
+        return (1 - self.zero) * found + self.zero * (-about) ** order
 
 
 def middle_score(low: np.ndarray, high: np.ndarray, status: np.ndarray) -> np.ndarray:
