@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bambi_sas.design.sparse import Sparse
+from bambi_sas.native import lanes
 from bambi_sas.native.lanes import BLOCK
 
 # The widest unrolled vector loop: a multiple of this leaves no slow scalar remainder.
@@ -80,7 +81,8 @@ def lay_out(effects: list[Effect], kinds: list[Kind], known: list[np.ndarray], z
     headers[:, FIRST_COLUMN], headers[:, COLUMNS] = places[:, 0], table.sum(axis=1)
     starts = dict(zip(present, np.cumsum([part.shape[1] for part in parts]), strict=False))
 
-    columns = _aligned(int(table.sum()))
+    columns = lanes.aligned((int(table.sum()), BLOCK))
+    columns.fill(0.0)
     for j, values in enumerate([known[0][order] * is_real, *(x[order] for x in known[1:])]):
         columns[places[table[:, j], j]] = values.reshape(count, BLOCK)[table[:, j]]
     block, row = np.divmod(np.arange(len(order)), BLOCK)
@@ -143,11 +145,6 @@ def _present(x: Sparse) -> np.ndarray | None:
     np.put_along_axis(present, index, True, axis=1)
     present = present[:, :-1]
     return present if present.sum(axis=1).mean() <= _LOOK_UP_COST * x.values.shape[1] else None
-
-
-def _aligned(count: int) -> np.ndarray:
-    raw = np.zeros(count * BLOCK + 8)
-    return raw[-raw.ctypes.data % 64 // 8 :][: count * BLOCK].reshape(count, BLOCK)
 
 
 def _in_fours(products: np.ndarray, headers: np.ndarray, zero: int) -> np.ndarray:
