@@ -1,6 +1,7 @@
 """Rows and formulas that several benchmarks share. It also runs under the first release."""
 
 import logging
+import os
 import time
 import warnings
 from collections.abc import Callable
@@ -11,6 +12,7 @@ import pandas as pd
 
 import bambi_sas as sas
 
+SEED = int(os.environ.get("BENCHMARK_SEED", "11"))
 COHORT = ["y ~ s(age, by=sex) + (1|site)", "sigma ~ s(age) + sex + (1|site)", "eps ~ s(age)"]
 
 
@@ -60,7 +62,7 @@ def visits(people: int, seed: int, first: int = 0) -> pd.DataFrame:
 
 def brm(formulas: Any, data: pd.DataFrame, family: str = "sinhasinh", **options: Any) -> sas.Fit:
     """Fit with a seed and no progress bar."""
-    options = {"random_seed": 11, "progressbar": False} | options
+    options = {"random_seed": SEED, "progressbar": False} | options
     return sas.brm(sas.bf(*formulas), data, family, **options)
 
 

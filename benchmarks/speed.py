@@ -8,6 +8,7 @@ import argparse
 import io
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tarfile
@@ -32,9 +33,10 @@ class Bench:
     dbbmi: str | None
     rscript: str | None
 
-    def run(self, who: str, *job: Any) -> dict[str, float]:
+    def run(self, who: str, *job: Any, seed: int = 11) -> dict[str, float]:
         """Do a job in a new process, for "us", the "peer" or the "release"."""
         settings = {"PYTENSOR_FLAGS": f"base_compiledir={self.folder / who}", "MPLBACKEND": "Agg"}
+        settings["BENCHMARK_SEED"] = str(seed)
         if who == "release":
             if not (source := self.folder / "source").exists():
                 archive = subprocess.check_output(["git", "archive", RELEASE], cwd=HERE.parent)
@@ -49,6 +51,11 @@ class Bench:
         """Do a job twice, so that the second finds all its code in the cache."""
         self.run(who, *job)
         return self.run(who, *job)
+
+    def median(self, who: str, times: int, *job: Any) -> dict[str, float]:
+        """Do a job with several seeds, and return the median of each figure."""
+        runs = [self.run(who, *job, seed=101 + turn) for turn in range(times)]
+        return {name: statistics.median(run[name] for run in runs) for name in runs[0]}
 
     def published(self) -> None:
         """Fit the published model through each interface."""
@@ -74,11 +81,15 @@ class Bench:
 
     def large(self) -> None:
         """Fit large data beside the release and mgcv."""
-        self.run("release", "fit", "brm", "smooths", "zscores", "loo")
+        for who in ("us", "release"):
+            self.run(who, "fit", "brm", "smooths", "zscores", "loo", "centiles")
         rows = {}
-        for case in filter(None, ("cohort", self.dbbmi, "2,000 groups")):
-            job = ("fit", "brm", case, "zscores", "loo", *["centiles"] * (case == "cohort"))
-            rows[Path(case).name] = beside(self.warm("us", *job), self.run("release", *job))
+        # The longest jobs run once.
+        for case, ours, theirs in (("cohort", 5, 1), (self.dbbmi, 5, 5), ("2,000 groups", 3, 1)):
+            if case:
+                job = ("fit", "brm", case, "zscores", "loo", *["centiles"] * (case == "cohort"))
+                both = self.median("us", ours, *job), self.median("release", theirs, *job)
+                rows[Path(case).name] = beside(*both)
         if self.rscript:
             cases.cohort(40_000).to_csv(path := self.folder / "cohort.csv")
             seconds = float(subprocess.check_output([self.rscript, HERE / "mgcv.R", path]))
