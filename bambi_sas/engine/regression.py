@@ -61,17 +61,21 @@ def log_likelihood(request: int, inputs: int, outputs: int, more: Extension, dat
         for j in range(header[layout.KNOWN]):
             lanes.copy(work, Y + j * BLOCK, x[weights + 1 + j], 0, rows)
         for s in range(count):
-            for parameter in range(more.sizes[1]):
-                for i in range(rows):
-                    work[np.uint64(FIRST + STEP * parameter + i)] = 0.0
+            # A bit for each parameter whose lane has been written.
+            begun = 0
             for p in range(header[layout.FIRST_PRODUCT], header[layout.LAST_PRODUCT]):
-                lane = FIRST + STEP * dense[p, 0]
+                lane, adds = FIRST + STEP * dense[p, 0], begun >> dense[p, 0] & 1
+                begun |= 1 << dense[p, 0]
                 j0, j1, j2, j3 = dense[p, 1], dense[p, 2], dense[p, 3], dense[p, 4]
                 b0, b1 = b[s, dense[p, 5]], b[s, dense[p, 6]]
                 b2, b3 = b[s, dense[p, 7]], b[s, dense[p, 8]]
                 for i in range(rows):
                     product = b0 * x[j0, i] + b1 * x[j1, i] + b2 * x[j2, i] + b3 * x[j3, i]
-                    work[np.uint64(lane + i)] += product
+                    own = np.uint64(lane + i)
+                    work[own] = work[own] + product if adds else product
+            for parameter in range(more.sizes[1]):
+                for i in range(0 if begun >> parameter & 1 else rows):
+                    work[np.uint64(FIRST + STEP * parameter + i)] = 0.0
             for p in range(len(data.looked_up)):
                 lane, which = FIRST + STEP * data.looked_up[p, 0], data.looked_up[p, 1]
                 j, first = end - codes.shape[1] + which, np.uint64(data.looked_up[p, 2])
