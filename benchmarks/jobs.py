@@ -121,7 +121,7 @@ def people() -> dict[str, float]:
 
 
 def recordings(n: int) -> dict[str, float]:
-    """Time each way of recording and each family, with linear terms: the median of 11 seeds."""
+    """Time each way of recording and each family, with linear terms: the median of 31 seeds."""
     rows = simulated(n).eval("y = y + 8")
     is_low = rows.y < (limit := rows.y.quantile(0.1))
     rows = rows.assign(low=rows.y.clip(lower=limit), status=np.where(is_low, "left", "none"))
@@ -142,7 +142,7 @@ def recordings(n: int) -> dict[str, float]:
         return timed(lambda: brm(formulas, rows, family, random_seed=seed))[1]
 
     # The models take turns, so that a slow spell of the machine falls on them all.
-    runs = [{name: seconds(seed, *model) for name, model in models.items()} for seed in range(11)]
+    runs = [{name: seconds(seed, *model) for name, model in models.items()} for seed in range(31)]
     return pd.DataFrame(runs).median().to_dict()
 
 
