@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,8 +17,6 @@ from bambi_sas.native import compiler, lanes
 _CALL = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
 # Draws that share one read of the data. Fixed, so that results don't depend on the cores.
 _BATCH = 32
-# A job for each batch would keep the threads waiting for Python's lock.
-_BATCHES_A_JOB = 32
 _LEAST_SHARED_BYTES = 3e7
 
 
@@ -57,18 +54,14 @@ class Function:
         points = np.ascontiguousarray(points)
         out = np.empty((len(points), 1 + points.shape[1] * gradients))
 
-        starts = iter(batches := range(0, len(points), _BATCH))
-
-        def serve(_: int) -> None:
-            for start in itertools.islice(starts, _BATCHES_A_JOB):
-                _threads.check_stop()
-                own = points[start : start + _BATCH]
-                self.call(2 * len(own) + gradients, own.ctypes.data, out[start:].ctypes.data)
+        def serve(start: int) -> None:
+            _threads.check_stop()
+            own = points[start : start + _BATCH]
+            self.call(2 * len(own) + gradients, own.ctypes.data, out[start:].ctypes.data)
 
         # Starting threads takes as long as a small batch does.
         is_long = self.table is not None and self.table.nbytes * len(points) > _LEAST_SHARED_BYTES
-        cores = cores if is_long else 1
-        list(_threads.each(serve, range(cores + len(batches) // _BATCHES_A_JOB), cores))
+        list(_threads.each(serve, range(0, len(points), _BATCH), cores if is_long else 1))
         return out
 
 
