@@ -33,7 +33,7 @@ class Bench:
     dbbmi: str | None
     rscript: str | None
 
-    def run(self, who: str, *job: Any, seed: int = 11) -> dict[str, float]:
+    def run(self, who: str, *job: Any, seed: int = cases.SEED) -> dict[str, float]:
         """Do a job in a new process, for "us", the "peer" or the "release"."""
         settings = {"PYTENSOR_FLAGS": f"base_compiledir={self.folder / who}", "MPLBACKEND": "Agg"}
         settings["BENCHMARK_SEED"] = str(seed)

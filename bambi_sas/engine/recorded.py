@@ -28,7 +28,10 @@ def _run(kernel: int, work: np.ndarray, rows: int, result: np.ndarray) -> None:
 
 @simd.strict
 def _add(result: np.ndarray, other: np.ndarray, signs: np.ndarray, rows: int) -> None:
-    """Make a result the log of its and the other's probabilities, and 1, times three ``signs``."""
+    """Make a result the log of its and the other's probabilities, and 1, times three ``signs``.
+
+    It overwrites the other's log probability, and ``signs``, whose fourth row is scratch.
+    """
     # Short loops over few arrays, which is what LLVM will vectorise.
     for i in range(rows):
         peak = 0.0 if signs[2, i] else max(max(result[0, i], other[0, i]), -1e300)

@@ -182,8 +182,7 @@ def _continue_fraction(work: np.ndarray, rows: int) -> None:
             half_top = top + even * work[_LAST_TOP + i]
             half_bottom = bottom + even * work[_LAST_BOTTOM + i]
             new_top, new_bottom = half_top + odd * top, half_bottom + odd * bottom
-            change = abs(new_top * bottom - top * new_bottom)
-            unsettled += change > 1e-13 * abs(top * new_bottom)
+            unsettled += abs(new_top * bottom - top * new_bottom) > 1e-13 * abs(top * new_bottom)
             work[_LAST_TOP + i], work[_LAST_BOTTOM + i] = half_top, half_bottom
             work[_TOP + i], work[_BOTTOM + i] = new_top, new_bottom
         if not unsettled:
