@@ -36,6 +36,7 @@ class Bench:
     def run(self, who: str, *job: Any, seed: int = cases.SEED) -> dict[str, float]:
         """Do a job in a new process, for "us", the "peer" or the "release"."""
         settings = {"PYTENSOR_FLAGS": f"base_compiledir={self.folder / who}", "MPLBACKEND": "Agg"}
+        settings["NUMBA_CACHE_DIR"] = str(self.folder / who)
         settings["BENCHMARK_SEED"] = str(seed)
         if who == "release":
             if not (source := self.folder / "source").exists():

@@ -13,7 +13,7 @@ from pytensor.tensor import TensorVariable
 
 from bambi_sas.distribution import maths
 from bambi_sas.distribution.kernel import density_and_gradients
-from bambi_sas.native.compiler import build_id
+from bambi_sas.native.cache import build_id
 
 type Tensors = Sequence[TensorVariable]
 

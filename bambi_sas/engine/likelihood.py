@@ -4,6 +4,8 @@ import math
 from typing import Any
 
 import numpy as np
+import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 
 from bambi_sas.design.blocks import shape_of
@@ -120,7 +122,7 @@ def _kernel(design: Design, is_tail: bool) -> Any:
         *(f"copy(work, {lane}, found[{i}], 0, rows)" for i, lane in enumerate(outputs)),
     ]
     is_stock = all(link is LINKS.get(link.name) for link in links)
-    key = (
-        f"{design.response.family} {[link.name for link in links]} {is_tail}" if is_stock else None
-    )
+    versions = pm.__version__, pytensor.__version__, pytensor.config.numba__fastmath
+    described = design.response.family, [link.name for link in links], is_tail, versions
+    key = repr(described) if is_stock else None
     return compiler.c_function(lanes.SIGNATURE, lines, key, graph=LazyGraph(build), copy=lanes.copy)
