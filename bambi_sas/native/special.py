@@ -24,6 +24,15 @@ def _log1p(work: np.ndarray, rows: int, gradients: bool) -> None:
 
 
 @simd.strict
+def _log_difference(work: np.ndarray, rows: int, gradients: bool) -> None:
+    for i in range(rows):
+        work[OUT + i] = -simd.expm1(work[FIRST + i] - work[Y + i])
+    # Scores that differ in their last bit may have their probabilities the wrong way round.
+    for i in range(rows):
+        work[OUT + i] = work[Y + i] + simd.whole_log(work[OUT + i])
+
+
+@simd.strict
 def _both_tails(work: np.ndarray, rows: int, gradients: bool) -> None:
     for i in range(rows):
         work[OUT + i] = tails.mills(min(abs(work[Y + i]), 1e100))
@@ -100,7 +109,7 @@ def log_mass(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """Return the log of the standard normal probability between two scores."""
     flip = low > 0
     outer, inner = log_cdf(np.where(flip, -low, high)), log_cdf(np.where(flip, -high, low))
-    return np.where(low >= high, -math.inf, outer + log1p_product(exp(inner, outer), -1.0))
+    return np.where(low >= high, -math.inf, lanes.apply(_log_difference, (outer, inner)))
 
 
 def log_add(a: Any, b: Any) -> np.ndarray:
