@@ -33,7 +33,7 @@ def test_gaussian_on_log_is_lognormal():
         ("y", lambda x: x),
         ("log(y)", np.exp),
         ("log10(y)", lambda x: 10**x),
-        ("log1p(y)", np.expm1),
+        ("exact(log1p(y))", np.expm1),
         ("sqrt(y)", np.square),
         ("logit(share)", special.expit),
         ("log_ratio(y, base)", lambda x: ROWS.base[0] * np.exp(x)),
@@ -128,9 +128,9 @@ def test_a_transform_of_ones_own():
     assert estimate(fit.mean(ONE))[0] == pytest.approx(np.median(exact.mean()))
 
 
-def test_log1p_centiles_can_go_down_to_minus_one():
+def test_exact_log1p_centiles_can_go_down_to_minus_one():
     data = pd.DataFrame({"y": [0.0, 0, 1, 2, 5, 9, 3, 4]})
-    fit = fit_at("log1p(y) ~ 1", data, "gaussian", Intercept=0.5, sigma=3)
+    fit = fit_at("exact(log1p(y)) ~ 1", data, "gaussian", Intercept=0.5, sigma=3)
     assert -1 < estimate(fit.centiles(data[:1], 1e-6))[0] < -0.999
     np.testing.assert_allclose(estimate(fit.zscores())[:2], -0.5 / 3)
 

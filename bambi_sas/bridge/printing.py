@@ -1,5 +1,7 @@
 """What ``print(model)`` shows."""
 
+import math
+
 from bambi_sas.design import priors
 from bambi_sas.design.design import Design
 
@@ -20,6 +22,12 @@ def header(design: Design) -> dict[str, list[str]]:
             recording.inferred
         )
         fields["Recorded"] = [recording.describe() + source]
+        bounds = [name for name in ("floor", "ceiling") if math.isfinite(getattr(recording, name))]
+        if bounds := [name for name in bounds if name != "floor" or not design.response.has_hurdle]:
+            fields["Recorded"].append(
+                f"Coefficients are of the value before the {' and the '.join(bounds)}; "
+                f"effects() gives those on {column} as recorded."
+            )
     return fields
 
 

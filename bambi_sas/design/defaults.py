@@ -20,6 +20,9 @@ def with_defaults(design: Design, scope: Scope, seen: Observations) -> Design:
     columns = {term: term.columns(scope) for term in design.terms}
     is_usable = seen.is_continuous & (seen.weights > 0) & np.isfinite(seen.modelled)
     centre, spread, _ = scales.centre_and_spread(seen.modelled[is_usable], seen[is_usable])
+    if not design.family.support[0] < centre < design.family.support[1]:
+        # With most rows at a bound, a normal would have its centre beyond that.
+        centre = float(np.average(seen.modelled[is_usable], weights=seen.weights[is_usable]))
     found, information = {}, {}
     for parameter, role in design.roles.items():
         own = design.terms_of(parameter)

@@ -2,10 +2,11 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from bambi_sas.formula.namespace import FUNCTIONS
 from bambi_sas.formula.text import NAME, unquote
 
 
@@ -107,6 +108,13 @@ def variables(*nodes: Node | None) -> list[str]:
     """Return the names of the columns and constants in some expressions, in order."""
     found = (each for node in nodes if node for each in walk(node))
     return list(dict.fromkeys(each.name for each in found if isinstance(each, Name)))
+
+
+def evaluate(node: Node, columns: Mapping[str, Any]) -> Any:
+    """Return the value of an expression that has only columns, numbers and built-in functions."""
+    if isinstance(node, Call):
+        return FUNCTIONS[node.function](*(evaluate(each, columns) for each in node.args))
+    return columns[node.name] if isinstance(node, Name) else node.value
 
 
 def function_of(node: Node | None) -> str:

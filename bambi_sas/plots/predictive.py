@@ -86,7 +86,9 @@ def plot_predictive(
         chosen, weights = replicates.repeated(chosen, rows.seen.weights[chosen], _MOST_ROWS)
         frame = rows.frame.iloc[chosen]
         drawn = predictors.by_row(posterior, frame, quantities.responses(rng), new_groups)
-        drawn = replicates.censored_alike(drawn, rows.seen, chosen, rng)
+        drawn = replicates.censored_alike(
+            drawn, rows.seen, chosen, rng, design.response.knows_zeros
+        )
         bins = _Bins.of(rows.seen.values[chosen], drawn, design.response.recording.step, prior)
         entries = bins.draw(panel, rows.seen.values[chosen], drawn, weights, prior)
         canvas.label(panel, design.response.column, "density", title)

@@ -146,15 +146,17 @@ class Population:
         arguments = [np.median(values).reshape(1, 1) for values in response.arguments(self.frame)]
         law, shape = _Pooled(self, arguments, is_smooth), (len(shares), self.posterior.size)
         pooled = Predictive(response, law, law, zero, arguments, shape)
-        recording = replace(response.recording, step=0.0) if is_smooth else response.recording
-        return recording.record(pooled.true_quantile(ndtri(shares)[:, None]))
+        values, recording = pooled.true_quantile(ndtri(shares)[:, None]), response.recording
+        if is_smooth:
+            return np.clip(values, recording.floor, recording.ceiling)
+        lower, upper = response.recorded_bounds(self.frame)
+        return replace(pooled, ends=(lower.min(), upper.max())).record(values)
 
 
 def _share_above(threshold: float, predictive: Predictive) -> Any:
-    recording = predictive.response.recording
-    if not recording.floor <= threshold < recording.ceiling:
-        return float(threshold < recording.floor)
-    edge = recording.snap(threshold, lean=0) + recording.step / 2
+    edge = predictive.response.recording.edge_above(threshold)
+    if np.isinf(edge):
+        return float(edge < 0)
     return special.both_tails(predictive.true_score(np.full((1, 1), edge)))[1]
 
 

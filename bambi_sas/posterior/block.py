@@ -27,8 +27,11 @@ class Rows:
 
     @functools.cached_property
     def bounds(self) -> np.ndarray:
-        """Of truncation, on the model's scale."""
-        return np.array(self.design.response.modelled_bounds(self.frame))
+        """The lower and upper bounds of truncation on the model's scale, then on the user's."""
+        response = self.design.response
+        return np.array(
+            [*response.modelled_bounds(self.frame), *response.recorded_bounds(self.frame)]
+        )
 
 
 @dataclass(frozen=True)

@@ -294,7 +294,7 @@ def _visits(
     prior = predictors.stacked([effects.prior for effects, _ in carried])
     visits = _Visits(chunk, seen, x, parameters, _Belief(prior[0][None], prior[1][None]), False)
     is_plain = seen.is_exact.all() and not (design.response.folds or design.response.has_hurdle)
-    if is_normal and is_plain and np.isinf(chunk.source.bounds).all():
+    if is_normal and is_plain and np.isinf(chunk.source.bounds[:2]).all():
         first = visits.block(everyone[:1], visits.prior)
         return replace(visits, is_normal=population.is_normal(first))
     return visits

@@ -57,7 +57,7 @@ def is_normal(block: Block) -> bool:
     """Say whether the population is itself normal."""
     design = block.source.design
     is_plain = design.response.family == "gaussian" and design.link("mu").name == "identity"
-    is_whole = bool(np.isinf(block.source.bounds[:, block.rows]).all())
+    is_whole = bool(np.isinf(block.source.bounds[:2, block.rows]).all())
     return is_plain and is_whole and design.link("sigma").name == "log" and varying(block) == ["mu"]
 
 
@@ -114,7 +114,7 @@ def _swapped_counts(few: Block, counts: np.ndarray) -> np.ndarray:
     design, (first, *others) = few.source.design, varying(few)
     link = design.link("mu")
     is_usual = link.name == design.family.roles["mu"].link and design.family.blurred is not None
-    if first != "mu" or not is_usual or np.isfinite(few.source.bounds[:, few.rows]).any():
+    if first != "mu" or not is_usual or np.isfinite(few.source.bounds[:2, few.rows]).any():
         return counts
     root, law = roots(few, [*others, "mu"]), few.moved({}).law
     errors = np.array([link.forward(law.quantile(z)) for z in (-3.5, -2.5, 2.5, 3.5)])

@@ -87,7 +87,7 @@ def centiles(scores: np.ndarray) -> Quantity:
             return np.hstack([pooled.quantile(z), order.quantiles(predictive.quantile(z), probs)])
         assert isinstance(pooled.law, MixtureLaw)
         own = np.broadcast_to(predictive.law.quantile(z), predictive.shape)
-        record = predictive.response.recording.record
+        record = predictive.record
         limits = order.quantiles(own, probs, lambda x: record(predictive.to_user(x)))
         return np.hstack([record(predictive.to_user(pooled.law.quantile(z, own))), limits])
 

@@ -15,9 +15,14 @@ def repeated(rows: np.ndarray, weights: np.ndarray, most: int) -> tuple[np.ndarr
 
 
 def censored_alike(
-    drawn: np.ndarray, seen: Observations, rows: np.ndarray, rng: np.random.Generator
+    drawn: np.ndarray,
+    seen: Observations,
+    rows: np.ndarray,
+    rng: np.random.Generator,
+    knows_zeros: bool,
 ) -> np.ndarray:
     """Return draws for some of the rows, with each that would have been censored at its limit."""
+    is_zero = knows_zeros & (drawn == 0)
     if (is_bracket := seen.status == 2).any():
         edges = np.unique([*seen.values[is_bracket], *seen.high[is_bracket]])
         starts = edges[np.maximum(np.searchsorted(edges, drawn, "right") - 1, 0)]
@@ -27,7 +32,7 @@ def censored_alike(
         if (is_censored := seen.status == side).any():
             limits = _limits(side * seen.values, is_censored, rows, drawn.shape, rng)
             drawn = side * np.minimum(side * drawn, limits)
-    return drawn
+    return np.where(is_zero, 0.0, drawn)
 
 
 def _limits(

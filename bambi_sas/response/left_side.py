@@ -7,12 +7,15 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from bambi_sas.formula import expressions
+from bambi_sas.formula.namespace import FUNCTIONS
 from bambi_sas.formula.text import NAME, quote, unquote
 from bambi_sas.response import transforms
 from bambi_sas.response.recording import Recording
 from bambi_sas.response.response import Operand, Response
 from bambi_sas.response.transforms import Transform
 
+_TOKEN = re.compile(rf"{NAME.pattern}|{expressions.STRING}")
 _MODULE = re.compile(r"^(np|numpy|math|special|scipy\.special)\.")
 # Each wrapper's arguments after the first.
 _WRAPPERS = {
@@ -47,34 +50,38 @@ def rename(left: str, columns: Mapping[str, str]) -> str:
         old = unquote(name[0])
         return quote(columns[old]) if is_column and old in columns else name[0]
 
-    return NAME.sub(swap, left)
+    return _TOKEN.sub(swap, left)
 
 
 def parse(left: str, lookup: Callable[[str], Any] = lambda name: None) -> Response:
     """Describe the response. ``lookup`` finds the user's own transforms by name."""
     try:
         return _Parser(left, lookup).response()
-    except (_NoMatch, SyntaxError, RecursionError):
+    except (_NoMatch, SyntaxError, RecursionError, KeyError):
         raise ValueError(f"Can't use {left!r} as a response. {_WHAT_WORKS}") from None
 
 
 class _Parser:
     def __init__(self, text: str, lookup: Callable[[str], Any]) -> None:
         self.text, self.lookup = text, lookup
+        # What each placeholder stands for: as it was typed, and without any backticks.
+        self.tokens: dict[str, str] = {}
         self.names: dict[str, str] = {}
+        self.has_brms_codes = False
 
     def response(self) -> Response:
         # Placeholders let Python's parser take names such as `yield` and Sepal.Length.
-        tree = ast.parse(NAME.sub(self._placeholder, self.text).strip(), mode="eval").body
+        source = re.sub("!(?!=)", "~", _TOKEN.sub(self._placeholder, self.text))
+        tree = ast.parse(source.strip(), mode="eval").body
         inner, wrappers = self._unwrap(tree)
         said: dict[str, Any] = {"reads_column": "exact" not in wrappers}
         recording = Recording()
         for wrapper, given in wrappers.items():
             match wrapper, given:
                 case "censored", {"status": status, "high": high}:
-                    said |= {"status": self._name(status), "high": self._bound(high, inner)}
+                    said |= self._status(status) | {"high": self._bound(high, inner)}
                 case "censored", {"status": status} | {"high": status}:
-                    said["status"] = self._name(status)
+                    said |= self._status(status)
                 case "weighted", {"weights": weights}:
                     said["weights"] = self._name(weights)
                 case "truncated", _ if given:
@@ -105,7 +112,13 @@ class _Parser:
                 inner = ast.BinOp(inner, ast.BitOr(), first)
                 return self._as_wrapper(ast.BinOp(inner, ast.BitOr(), last))
             case ast.BinOp(inner, ast.BitOr(), ast.Call(ast.Name(key) as function) as call):
-                self.names[key] = _FROM_BRMS.get(self.names[key], "")
+                self.has_brms_codes |= self.names[key] == "cens"
+                if self.names[key] not in _FROM_BRMS:
+                    raise ValueError(
+                        f"brms's {self.names[key]}() is not supported. After the bar can stand "
+                        f"{', '.join(f'{name}()' for name in _FROM_BRMS)}."
+                    )
+                self.names[key] = _FROM_BRMS[self.names[key]]
                 # brms puts the status before an interval's upper end.
                 others = call.args[::-1] if self.names[key] == "censored" else call.args
                 return ast.Call(function, [inner, *others], call.keywords)
@@ -115,9 +128,26 @@ class _Parser:
         bounds = {key: self._bound(node, inner) for key, node in given.items()}
         return bounds.get("lb", -math.inf), bounds.get("ub", math.inf)
 
-    def _placeholder(self, name: re.Match[str]) -> str:
-        key = f"n{len(self.names)}"
-        self.names[key] = unquote(name[0])
+    def _status(self, node: ast.expr) -> dict[str, Any]:
+        """Read the column of censoring or, inside brms's ``cens()``, arithmetic on one."""
+        if not self.has_brms_codes:
+            return {"status": self._name(node)}
+        source = re.sub(r"\bn\d+\b", lambda key: self.tokens[key[0]], ast.unparse(node))
+        rule = expressions.read(source)[1]
+        calls = [each for each in expressions.walk(rule) if isinstance(each, expressions.Call)]
+        columns = expressions.variables(rule)
+        if len(columns) != 1 or any(x.function not in FUNCTIONS or x.keywords for x in calls):
+            raise ValueError(
+                f"Can't use cens({source}). It takes one column, or arithmetic on one, as in "
+                "cens(1 - event)."
+            )
+        return {"status": columns[0], "status_rule": rule}
+
+    def _placeholder(self, token: re.Match[str]) -> str:
+        key = f"n{len(self.tokens)}"
+        self.tokens[key] = token[0]
+        if token[0][0] not in "'\"":
+            self.names[key] = unquote(token[0])
         return f" {key} "
 
     def _name(self, node: ast.expr) -> str:

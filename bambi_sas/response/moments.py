@@ -42,7 +42,7 @@ def recorded(
             return mass * (np.nan_to_num(np.where(np.isfinite(low), low, high)) - about) ** order
         return np.where(mass > 0, mass * _true(response, part, arguments, shape, order, about), 0.0)
 
-    low, high = np.full((1, 1), floor + step / 2), np.full((1, 1), ceiling - step / 2)
+    low, high = (np.full((1, 1), cut) for cut in recording.cuts)
     total = np.zeros(shape)
     if math.isfinite(floor):
         total += (floor - about) ** order * below(low)

@@ -7,6 +7,8 @@ import numpy as np
 
 # The codes of a column of censoring.
 STATUS_CODES = {"left": -1, "none": 0, "right": 1, "interval": 2}
+# Those that brms's cens() takes as well.
+BRMS_CODES = STATUS_CODES | {"-1": -1, "0": 0, "1": 1, "2": 2, "false": 0, "true": 1}
 
 
 @dataclass(frozen=True)

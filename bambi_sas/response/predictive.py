@@ -32,6 +32,8 @@ class Predictive:
     arguments : list of ndarray
         The transform's.
     shape : tuple of int
+    ends : tuple of ndarray, optional
+        The least and the greatest value that truncation allows, on the user's scale.
     parts : tuple, optional
         If it is a mixture, the `Predictive` of its components and the `Average` over them.
     """
@@ -42,17 +44,21 @@ class Predictive:
     zero: np.ndarray | None
     arguments: list[np.ndarray]
     shape: tuple[int, ...]
+    ends: Any = None
     parts: tuple["Predictive", Average] | None = None
 
     @classmethod
     def of(
         cls, response: Response, law: Law, zero: Any, arguments: Any, bounds: Any, shape: Any
     ) -> "Predictive":
-        """Fold and truncate a family's law as the response calls for."""
+        """Fold and truncate a family's law as the response calls for.
+
+        ``bounds`` are the two of truncation on the model's scale, and then on the user's.
+        """
         laws = [FoldedLaw(law) if response.folds else law, *[law] * (not response.fits_fold)]
-        if np.isfinite(bounds).any():
-            laws = [TruncatedLaw(each, *bounds) for each in laws]
-        return cls(response, laws[0], laws[-1], zero, arguments, shape)
+        if np.isfinite(bounds[:2]).any():
+            laws = [TruncatedLaw(each, *bounds[:2]) for each in laws]
+        return cls(response, laws[0], laws[-1], zero, arguments, shape, bounds[2:])
 
     def mixed(self, axis: int, weights: np.ndarray | None = None) -> "Predictive":
         """Return the mixture along a leading axis of nodes, or along the draws."""
@@ -69,16 +75,20 @@ class Predictive:
         x = np.maximum(x, 0) if self.response.transform is transforms.SQRT else x
         return self.response.transform.inverse(x, *self.arguments)
 
-    def recorded(self, values: Any) -> np.ndarray:
+    def record(self, values: Any) -> np.ndarray:
         """Return true values as they would be recorded."""
-        return np.broadcast_to(self.response.recording.record(values), self.shape)
+        values = self.response.recording.record(values)
+        if self.response.truncation is None or not self.response.recording.fine_step:
+            return values
+        # The cut lies half a step outside the bound, to which what lies between them is rounded.
+        return np.where((values == 0) & (self.zero is not None), 0.0, np.clip(values, *self.ends))
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         """Draw responses."""
         values = self.to_user(self.law.draw(rng, self.shape))
         if self.zero is not None:
             values = np.where(rng.uniform(size=self.shape) < self.zero, 0.0, values)
-        return self.recorded(values)
+        return np.broadcast_to(self.record(values), self.shape)
 
     def true_quantile(self, z: Any) -> np.ndarray:
         """Return the true value whose normal score is ``z``."""
@@ -95,7 +105,7 @@ class Predictive:
 
     def quantile(self, z: Any) -> np.ndarray:
         """Return the response whose normal score is ``z``."""
-        return self.recorded(self.true_quantile(z))
+        return self.record(self.true_quantile(z))
 
     def _score(self, x: np.ndarray, zero_is_below: Any) -> np.ndarray:
         """Return the normal score of a limit on the model's scale."""

@@ -15,6 +15,8 @@ class Recording:
     ----------
     step, origin : float
         It is rounded to ``origin`` plus a multiple of ``step``, unless that is 0.
+    fine_step : float
+        That of a grid so fine that its values are taken as exact. Limits still lie between steps.
     floor, ceiling : float
         Beyond these it is recorded as the bound.
     margins : tuple of float
@@ -29,6 +31,7 @@ class Recording:
     ceiling: float = math.inf
     margins: tuple[float, float] = (0.0, 0.0)
     inferred: tuple[str, ...] = ()
+    fine_step: float = 0.0
 
     def rounded(self, step: float) -> "Recording":
         """Return it with the grid of ``rounded()``."""
@@ -50,23 +53,47 @@ class Recording:
         """Whether values are recorded as they are."""
         return not self.step and math.isinf(self.floor) and math.isinf(self.ceiling)
 
+    @property
+    def half_step(self) -> float:
+        """How far a true value may lie from the point of any grid, coarse or fine, that it gets."""
+        return (self.step or self.fine_step) / 2
+
+    @property
+    def cuts(self) -> tuple[float, float]:
+        """The true values below which the floor is recorded, and above which the ceiling is."""
+        return self.floor + self.half_step, self.ceiling - self.half_step
+
     def snap(self, values: Any, lean: float = 0.5) -> Any:
-        """Round to the grid: to the nearest, or with ``lean`` 0 down and with 1 up."""
-        if not self.step:
+        """Round to any grid, coarse or fine: to the nearest, or with ``lean`` 0 down and 1 up."""
+        if not (step := 2 * self.half_step):
             return values
         # Values that are on the grid stay there, whatever their last bits.
-        steps = np.floor((values - self.origin) / self.step + np.clip(lean, 1e-9, 1 - 1e-9))
-        return self.origin + steps / (1 / self.step)
+        steps = np.floor((values - self.origin) / step + np.clip(lean, 1e-9, 1 - 1e-9))
+        return self.origin + steps / (1 / step)
 
     def record(self, values: np.ndarray) -> np.ndarray:
         """Return true values as they would be recorded."""
-        return values if self.is_exact else np.clip(self.snap(values), self.floor, self.ceiling)
+        if self.is_exact:
+            return values
+        if self.step:
+            return np.clip(self.snap(values), self.floor, self.ceiling)
+        low, high = self.cuts
+        return np.where(values < low, self.floor, np.where(values > high, self.ceiling, values))
 
     def limits(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the range of true values that each recorded one stands for."""
-        held = np.clip(values, self.floor, self.ceiling)
-        low = np.where(held <= self.floor, -math.inf, held - self.step / 2)
-        return low, np.where(held >= self.ceiling, math.inf, held + self.step / 2)
+        at_bound = [values <= self.floor, values >= self.ceiling]
+        return (
+            np.select(at_bound, [-math.inf, self.cuts[1]], values - self.step / 2),
+            np.select(at_bound, [self.cuts[0], math.inf], values + self.step / 2),
+        )
+
+    def edge_above(self, value: float) -> float:
+        """Return the true value beyond which more than ``value`` is recorded."""
+        if not self.floor <= value < self.ceiling:
+            return -math.inf if value < self.floor else math.inf
+        edge = self.snap(value, lean=0) + self.step / 2 if self.step else value
+        return float(np.clip(edge, *self.cuts))
 
     def describe(self) -> str:
         """Say it in words."""

@@ -8,9 +8,13 @@ import numpy as np
 import pandas as pd
 
 from bambi_sas import _messages
-from bambi_sas.response import detection, transforms
+from bambi_sas.formula import expressions
+from bambi_sas.formula.expressions import Node
+from bambi_sas.formula.frames import spelling
+from bambi_sas.formula.text import quote
+from bambi_sas.response import codes, detection, transforms
 from bambi_sas.response.families import FAMILIES
-from bambi_sas.response.observations import STATUS_CODES, Observations
+from bambi_sas.response.observations import BRMS_CODES, STATUS_CODES, Observations
 from bambi_sas.response.recording import Recording
 from bambi_sas.response.transforms import Transform
 
@@ -30,6 +34,8 @@ class Response:
         itself if it is the user's.
     status, high, weights : str, optional
         The columns of censoring, of an interval's upper end and of weights.
+    status_rule : Node, optional
+        What stands in brms's ``cens()``: an expression of the column ``status``.
     truncation : tuple, optional
     is_explicit : bool
         Whether the bounds of truncation were written with the transform, as in ``log(2)``.
@@ -38,6 +44,8 @@ class Response:
         Whether `settled` may add to ``recording``.
     family : str
     has_hurdle : bool
+    knows_zeros : bool
+        Whether the column records zeros as such, so that a value below a limit is not one.
     folds : bool
         Whether a negative draw of a square root stands for its mirror image, rather than for zero.
     fits_fold : bool
@@ -60,6 +68,8 @@ class Response:
     has_hurdle: bool = False
     folds: bool = False
     fits_fold: bool = True
+    knows_zeros: bool = False
+    status_rule: Node | None = None
 
     @property
     def transform(self) -> Transform:
@@ -89,14 +99,19 @@ class Response:
         """Return it with all that is learnt from the training rows. Refits keep that."""
         values, status = _values(self.column, frame), self.status_of(frame)
         weights, recording = self.weights_of(frame), self.recording
+        is_seen = (status == 0) & (weights > 0)
         if not np.any((status % 2 == 0) & (weights > 0)):
             raise ValueError(
                 f"{_messages.listing(self.annotations)} leaves no row of {self.column!r} "
                 "observed: every one is censored or has no weight. Check that column."
             )
         if self.reads_column:
+            self._require_no_codes(values[is_seen], weights[is_seen])
             recording = detection.complete(recording, values, status, weights)
+            recording = self._with_natural_floor(recording, values)
         recording = detection.aligned(recording, values, status)
+        if self.has_hurdle and self.truncation is None:
+            recording = replace(recording, fine_step=0.0)
         is_root = self.transform is transforms.SQRT
         if self.has_hurdle and recording.floor > 0 and "floor" not in recording.inferred:
             raise ValueError(f"{self.column!r} has a floor above zero, so it can't have a hurdle.")
@@ -113,9 +128,51 @@ class Response:
                 recording = replace(recording, floor=-math.inf)
             if "ceiling" in recording.inferred and np.any(upper <= recording.ceiling):
                 recording = replace(recording, ceiling=math.inf)
-        settled = replace(self, recording=recording, reads_column=False)
+        settled = replace(
+            self,
+            recording=recording,
+            reads_column=False,
+            truncation=self._truncation_on(recording, values),
+            knows_zeros=bool(np.any(values[is_seen] == 0))
+            and (self.has_hurdle or recording.floor == 0),
+        )
         is_open = recording.floor < 0 and np.isinf(settled.modelled_bounds(frame)[0]).all()
         return replace(settled, folds=bool(is_root and is_open and self.support[0] < 0))
+
+    def _require_no_codes(self, values: np.ndarray, weights: np.ndarray) -> None:
+        found = codes.codes_in(*detection.tally(values, weights))
+        meant = [self.recording.floor, self.recording.ceiling, *(self.truncation or ())]
+        meant += [0.0] if self.has_hurdle else []
+        if not len(found) or any(code in meant for code in found.tolist()):
+            return
+        is_low, column = found[0] < np.median(np.unique(values)), quote(self.column)
+        bound = f"{'lb' if is_low else 'ub'}={found[0 if is_low else -1]:.10g}"
+        raise ValueError(
+            f"{codes.describe(self.column, found, values)} "
+            + ("If it means 'none', add the formula 'hu ~ 1'. " if 0 in found else "")
+            + f"If it is a {'floor' if is_low else 'ceiling'}, write bounded({column}, {bound}); "
+            f"if it is a value like any other, exact({column})."
+        )
+
+    def _with_natural_floor(self, recording: Recording, values: np.ndarray) -> Recording:
+        """Add a floor at zero under ``log(y + c)``, whose ``c`` is only there to admit zeros."""
+        is_shifted = getattr(self.transform, "shift", 0) > 0
+        if not is_shifted or values.min() < 0 or math.isfinite(recording.floor):
+            return recording
+        return replace(recording, floor=0.0, inferred=(*recording.inferred, "floor"))
+
+    def _truncation_on(self, grid: Recording, values: np.ndarray) -> Any:
+        """Return the bounds of truncation, each a step further in if it is plainly left out."""
+        if self.truncation is None or not (self.reads_column and grid.half_step):
+            return self.truncation
+        return tuple(
+            bound + inward * 2 * grid.half_step
+            if not isinstance(bound, str)
+            and math.isfinite(bound)
+            and detection.is_shunned(grid, values, bound, inward, least=10)
+            else bound
+            for bound, inward in zip(self.truncation, (1, -1), strict=True)
+        )
 
     @property
     def support(self) -> tuple[float, float]:
@@ -136,14 +193,18 @@ class Response:
         low, high = self.support
         return np.where(x <= low, -math.inf, np.where(x >= high, math.inf, x))
 
+    def recorded_bounds(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        """Return the least and the greatest value that truncation lets each row have."""
+        lower, upper = (_values(bound, frame) for bound in self.truncation or (-math.inf, math.inf))
+        return self.recording.snap(lower, lean=1), self.recording.snap(upper, lean=0)
+
     def modelled_bounds(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         """Return the bounds of truncation on the model's scale."""
-        grid, bounds = self.recording, self.truncation or (-math.inf, math.inf)
-        lower = grid.snap(_values(bounds[0], frame), lean=1) - grid.step / 2
-        upper = grid.snap(_values(bounds[1], frame), lean=0) + grid.step / 2
+        grid, (lower, upper) = self.recording, self.recorded_bounds(frame)
+        lower, upper = lower - grid.half_step, upper + grid.half_step
         # What clears a hurdle is above zero.
         if self.has_hurdle and grid.floor == 0:
-            lower = np.maximum(lower, grid.step / 2)
+            lower = np.maximum(lower, grid.half_step)
         elif self.truncation is None:
             return lower, upper
         arguments = self.arguments(frame)
@@ -170,7 +231,11 @@ class Response:
         status = self.status_of(frame)
         self._require_within_bounds(values, status, frame)
         low, high = self._limits(values, status, frame)
-        zero_side = np.where(low > 0, -1, np.where(high < 0, 1, 0))
+        # Where zeros are recorded as zeros, a trace below a limit is not one.
+        is_trace = self.knows_zeros & (status != 0) & (low <= 0) & (high > self.recording.half_step)
+        if self.recording.floor == 0:
+            low = np.where(is_trace, self.recording.half_step, low)
+        zero_side = np.where((low > 0) | is_trace, -1, np.where(high < 0, 1, 0))
         is_zero = (zero_side == 0) & self.has_hurdle
         is_exact = (low == high) & ~is_zero
         # A range may reach past the edge of the domain, if the formula says that it is a range.
@@ -256,17 +321,29 @@ class Response:
 
     def status_of(self, frame: pd.DataFrame) -> np.ndarray:
         """Return the rows' codes of censoring, which are 0 without their column."""
-        if self.status not in frame:
+        if self.status is None or self.status not in frame:
             return np.zeros(len(frame), dtype=int)
-        positions, words = pd.factorize(frame[self.status])
-        codes = [STATUS_CODES.get(str(word).strip().lower()) for word in words]
-        if unknown := [word for word, code in zip(words, codes, strict=True) if code is None]:
+        column, known = frame[self.status], STATUS_CODES
+        if self.status_rule is not None:
+            try:
+                column = pd.Series(expressions.evaluate(self.status_rule, {self.status: column}))
+            except TypeError:
+                raise ValueError(
+                    f"cens() does arithmetic on column {self.status!r}, which holds text. Compare "
+                    f"it instead, as in cens({quote(self.status)} == 'alive')."
+                ) from None
+            known = BRMS_CODES
+        positions, words = pd.factorize(column)
+        found = [known.get(spelling(word).strip().lower()) for word in words]
+        if unknown := [word for word, code in zip(words, found, strict=True) if code is None]:
             raise ValueError(
                 f"Column {self.status!r} must say 'left', 'right' or 'none' for each row, or "
-                f"'interval', but has {_messages.listing(unknown)}. Recode it; a value below a "
-                "detection limit is 'left'."
+                f"'interval', but gives {_messages.listing(unknown)}. Recode it; a value below a "
+                "detection limit is 'left'. Or use brms's codes, -1, 1, 0 and 2: write "
+                f"{quote(self.column)} | cens({quote(self.status)}) if 1 means censored, and "
+                f"{quote(self.column)} | cens(1 - {quote(self.status)}) if it means an event."
             )
-        return np.array(codes)[positions]
+        return np.array(found)[positions]
 
     def weights_of(self, frame: pd.DataFrame) -> np.ndarray:
         """Return the rows' weights, which are 1 without their column."""

@@ -50,6 +50,8 @@ def loo(posterior: Posterior, training: Training) -> az.ELPDData:
         # A row with no weight, or certain to be censored, has no tail to smooth.
         is_flat, is_impossible = within - least < 1e-12, ~(least > -math.inf)
         elpd = np.select([is_impossible, is_flat], [-math.inf, within], elpd)
+        # Ties in the tail leave no k. Either one draw has all the weight, or all have the same.
+        k = np.where(np.isnan(k), np.where(within - least < 0.1, 0.0, math.inf), k)
         return np.column_stack(
             [elpd, within - elpd, np.select([is_impossible, is_flat], [math.inf, 0.0], k)]
         )
@@ -84,12 +86,14 @@ def _labeller(posterior: Posterior, training: Training) -> Callable[[np.ndarray]
     def digest(*arrays: np.ndarray) -> str:
         return hashlib.sha256((np.array(arrays, dtype=np.float32) + np.float32(0)).data).hexdigest()
 
+    # Limits may differ by half a step and still stand for the same entry in the column.
+    widths = np.where(np.isfinite(seen.high - seen.low), seen.high - seen.low, 0.0)
     attributes = {
         "response": response.column,
         "digest": hashlib.sha256(
             np.array([seen.values + 0.0, seen.status, seen.weights]).data
         ).hexdigest(),
-        "limits": digest(seen.low, seen.high, seen.is_exact),
+        "limits": digest(seen.is_exact, np.isinf(seen.low), np.isinf(seen.high), widths),
         "recording": response.recording.describe() + ", with a hurdle" * response.has_hurdle,
     } | ({"weights": seen.weights} if response.weights else {})
     return lambda values: xr.DataArray(
