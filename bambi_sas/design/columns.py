@@ -1,5 +1,6 @@
 """What a model remembers of each column that it uses, and how it reads that column in new rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -27,8 +28,6 @@ class Column:
         Whether it is a factor even without ``C()``.
     levels : tuple
         In order, if it is used as a factor.
-    median_rows : float
-        Of a level.
     marks : ndarray
         For numbers, evenly spaced quantiles from just inside the range; or both of only two values.
     limits : ndarray
@@ -43,7 +42,6 @@ class Column:
     is_group: bool = False
     is_category: bool = False
     levels: tuple[Any, ...] = ()
-    median_rows: float = 0.0
     marks: np.ndarray = field(default_factory=lambda: np.empty(0))
     limits: np.ndarray = field(default_factory=lambda: np.empty(0))
     typical: Any = None
@@ -73,7 +71,7 @@ class Column:
         levels = tuple(counts.index.tolist())
         frames.require_distinct_spellings(self.name, levels)
         typical = levels[counts.to_numpy().argmax()]
-        return replace(self, levels=levels, median_rows=float(counts.median()), typical=typical)
+        return replace(self, levels=levels, typical=typical)
 
     def with_numbers(self, values: pd.Series) -> "Column":
         """Return it as a number."""
@@ -86,11 +84,9 @@ class Column:
             )
         # With few rows, so many quantiles would give every value away.
         places = np.linspace(0, 1, np.clip(len(x) // 5, 2, len(_LANDMARKS)))
-        known = landmarks.quantiles(finite, places)
-        known[[0, -1]] = landmarks.ends(finite, outward=False)
-        marks = landmarks.between(finite, np.interp(_LANDMARKS, places, np.sort(known)))
-        typical = landmarks.between(finite, np.median(x[np.isfinite(x)])).item()
-        return replace(self, marks=np.sort(marks), limits=landmarks.ends(finite), typical=typical)
+        marks = np.interp(_LANDMARKS, places, landmarks.quantiles(finite, places))
+        typical = landmarks.inside(finite, np.median(x[np.isfinite(x)])).item()
+        return replace(self, marks=marks, limits=landmarks.ends(finite), typical=typical)
 
     def as_known_levels(self, values: pd.Series) -> pd.Series:
         """Match new values to the levels by their spelling."""
@@ -109,6 +105,18 @@ class Column:
             )
         levels = pd.Index(self.levels)
         return pd.Series(levels[[self.levels.index(v) for v in found]][codes], values.index)
+
+
+def with_followers(known: Mapping[str, Column], frame: pd.DataFrame) -> dict[str, Column]:
+    """Return the columns, each with those that rise or fall in step with it."""
+    numbers = {name: frame[name].to_numpy(float) for name in known if known[name].is_continuous}
+    found = dict(known)
+    for name, x in numbers.items():
+        others = (other for other in numbers if other != name)
+        pairs = {other: in_step(x, numbers[other], known[name].marks) for other in others}
+        followers = {other: values for other, values in pairs.items() if values is not None}
+        found[name] = replace(known[name], followers=followers)
+    return found
 
 
 def in_step(x: np.ndarray, other: np.ndarray, points: np.ndarray) -> np.ndarray | None:

@@ -75,7 +75,7 @@ def centre_and_spread(values: np.ndarray, seen: Observations) -> tuple[float, fl
         mean, size = _censored_normal((values - centre) / deviation, side, weights)
         return centre + deviation * mean, deviation * size, deviation * size
     spread = median(np.abs(values - centre), weights) / special.ndtri(0.75) or deviation
-    return landmarks.between(np.unique(values), np.array(centre)).item(), spread, deviation
+    return landmarks.inside(np.unique(values), np.array(centre)).item(), spread, deviation
 
 
 def _censored_normal(x: np.ndarray, side: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
@@ -125,7 +125,10 @@ class Sizing:
 
     def slope_sd(self, leverage: Any) -> Any:
         """Return the prior SD of a change of one SD, in a column whose farthest value is given."""
-        return self.scales.slope_sd * (3 / np.maximum(leverage, 3) if self.scales.is_shape else 1)
+        if not self.scales.is_shape:
+            return self.scales.slope_sd
+        # In coarse steps, or the prior would give away the farthest value.
+        return self.scales.slope_sd / 2 ** (np.ceil(4 * np.log2(np.maximum(leverage / 3, 1))) / 4)
 
     @functools.cached_property
     def level(self) -> Any:

@@ -45,7 +45,7 @@ class Spline:
             # Half way to even spacing, since a warp is chosen for where the curve bends.
             warped = warp(distinct)
             share = np.linspace(0, 0.5, len(warped)) + 0.5 * (warped - warped[0]) / np.ptp(warped)
-            inner = landmarks.between(warped, np.interp(probs, share, warped))
+            inner = landmarks.inside(warped, np.interp(probs, share, warped))
             ends = landmarks.ends(warped)
         return cls(np.sort(np.concatenate([np.repeat(ends, DEGREE + 1), inner])), warp)
 

@@ -85,7 +85,7 @@ def bs(
         raise ValueError(f"df must be {'at least ' * (knots is None)}{count}")
     if knots is None:
         knots = np.quantile(x, np.linspace(0, 1, (df or count) - count + 2)[1:-1])
-        knots = landmarks.between(distinct, knots) if blur else knots
+        knots = landmarks.inside(distinct, knots) if blur else knots
     low, high = landmarks.ends(distinct) if blur else distinct[[0, -1]]
     ends = [
         low if lower_bound is None else lower_bound,

@@ -37,13 +37,13 @@ class _Curve:
     def candidates(self) -> list[Warp | None]:
         distinct = np.unique(self.x)
         low, high = landmarks.ends(distinct)
-        middle = landmarks.quantiles(distinct, np.array(0.5)).item()
+        middle = landmarks.quantiles(distinct, np.array([0.5])).item()
         found: list[Warp | None] = [None]
         for anchor in (low, high, middle):
             distance = np.sort(np.abs(self.x - anchor))
             # A warp needs rows within its straight part, and a range far beyond that.
             least = distance[len(distance) // 2 if anchor == middle else len(distance) // 200 + 2]
-            sizes = distance[-1] * 0.2 ** np.arange(1, 12)
+            sizes = max(high - anchor, anchor - low) * 0.2 ** np.arange(1, 12)
             found += [Warp(float(anchor), float(size)) for size in sizes[sizes > 0.7 * least]]
         return found
 
