@@ -33,7 +33,7 @@ SOFTPLUS = bmb.Link(
 GAUSSIAN = {"family": "gaussian"}
 MODELS = {
     "everything": (
-        sas.bf("y ~ s(x, by=f, k=6) + (x|g) + offset(base)", "sigma ~ 0 + f", "eps ~ (0 + f|g)"),
+        sas.bf("y ~ s(x, by=f, k=6) + (x||g) + offset(base)", "sigma ~ 0 + f", "eps ~ (0 + f||g)"),
         {"priors": {"delta": 0.9}},
     ),
     "own priors": (

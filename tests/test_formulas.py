@@ -117,6 +117,11 @@ def test_the_terms_are_rs(right, names):
     ("right", "message"),
     [
         ("x + 1|g", "needs brackets"),
+        ("(1|g) + (x|g)", r"1\|g twice.*\(1\|g\) \+ \(0 \+ x\|g\)"),
+        *((f"{name}(x)", "not (supported|modelled)") for name in ("me", "mi")),
+        ("(1|gr(g, by=f))", "not supported"),
+        *((f"{name}(x)", r"write s\(x\)") for name in ("gp", "pb", "pbm", "cs")),
+        *((f"{name}(x, z)", r"write t2\(x, z\)") for name in ("te", "ti")),
         ("1|g", "needs brackets"),
         ("x + x**2", r"I\(x\*\*2\)"),
         ("2*x", r"inside I\(\)"),

@@ -42,11 +42,22 @@ VARIANTS = {
     "objects": CLEAN.astype(object),
     "float codes": CLEAN.astype({"g": float}),
     "ordered": CLEAN.astype({"f": pd.CategoricalDtype(["a", "z", "b", "c"], ordered=True)}),
-    "unordered": CLEAN.astype({"f": pd.CategoricalDtype(["c", "z", "a", "b"])}),
+    "unordered": CLEAN.astype({"f": pd.CategoricalDtype(["a", "z", "b", "c"])}),
+    "polars categories": pl.from_pandas(CLEAN).cast({"f": pl.Categorical}),
     "unused": CLEAN.astype({"g": pd.CategoricalDtype(range(12, -1, -1))}),
     "extra": CLEAN.assign(gaps=np.nan, lists=[[]] * 150),
     "polars": pl.from_pandas(CLEAN),
 }
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_a_categoricals_own_order_sets_the_reference(ordered):
+    arm = pd.Categorical(
+        np.resize(["high", "low", "placebo"], 150), ["placebo", "low", "high"], ordered
+    )
+    fit = brm("y ~ arm", CLEAN.assign(arm=arm), family="gaussian")
+    assert list(fit.summary().index[1:3]) == ["arm[low]", "arm[high]"]
+    assert list(fit.effects("arm").contrast) == ["low - placebo", "high - placebo"]
 
 
 @pytest.mark.parametrize("name", VARIANTS)

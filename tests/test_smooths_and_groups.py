@@ -33,9 +33,32 @@ def test_a_smooth_recovers_its_curve(growth_fit):
     assert {"s(age)_sigma", "1|site_sigma", "1|site[site 0]"} <= set(growth_fit.summary().index)
 
 
+@pytest.mark.parametrize("term", ["bs(age, df=5)", "poly(age, 3)", "sex:bs(log(age), df=4)"])
+def test_other_curves_warn_beyond_their_range_too(term, growth):
+    fit = brm(f"y ~ {term}", growth, family="gaussian")
+    with pytest.warns(UserWarning, match="'age' is outside its training range"):
+        fit.mean(growth[:1].assign(age=120))
+
+
+@pytest.mark.parametrize(
+    ("formulas", "blocks"),
+    [
+        (["y ~ (x|g)", "sigma ~ (1|g)"], {"g_corr": 1}),
+        (["y ~ (x|g)", "sigma ~ (x|g)"], {"1|g_corr": 1, "sigma_1|g_corr": 1}),
+        (["y ~ (0 + f|g)"], {"g_corr": 3}),
+        (["y ~ (x|f/g)"], {"f_corr": 1, "f:g_corr": 1}),
+        (["y ~ (x|g) + (0 + base + share|g)"], {"1|g_corr": 1, "base|g_corr": 1}),
+        (["y ~ (1|g) + (0 + x|g)", "sigma ~ (f||g)"], {}),
+    ],
+)
+def test_each_bracket_has_its_own_correlations(formulas, blocks):
+    variables = parts_of(sas.Model(sas.bf(*formulas), linear_rows()))[0].variables
+    assert {n: len(*c.values()) for n, c in variables.items() if n.endswith("_corr")} == blocks
+
+
 def test_beyond_its_range_a_smooth_is_straight_and_warns(growth_fit):
     rows = pd.DataFrame({"age": [65, 75, 85], "sex": "F", "site": "site 1", "y": 20})
-    with pytest.warns(UserWarning, match=r"'age' is outside its training range, 20.* to 59"):
+    with pytest.warns(UserWarning, match=r"'age' is outside its training range, 19.* to 60"):
         mu = growth_fit.params(rows, summary=False)["mu"]
         assert np.isfinite(estimate(growth_fit.zscores(rows))).all()
     np.testing.assert_allclose(mu.diff("__obs__", 2), 0, atol=1e-10)

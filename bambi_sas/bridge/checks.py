@@ -1,6 +1,7 @@
 """Refuse, before any sampling, a model that its data can't support."""
 
 import math
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
@@ -16,10 +17,10 @@ from bambi_sas.design.design import Design
 from bambi_sas.design.scope import Scope
 from bambi_sas.design.terms import Fixed
 from bambi_sas.design.training import Training
-from bambi_sas.formula import expressions
-from bambi_sas.formula.expressions import Call, Node
+from bambi_sas.formula import expressions, text
+from bambi_sas.formula.expressions import Call, Name, Node
 from bambi_sas.formula.plans import Plan
-from bambi_sas.response import detection
+from bambi_sas.response import codes, detection, transforms
 from bambi_sas.response.observations import Observations
 from bambi_sas.response.recording import Recording
 from bambi_sas.response.response import Response
@@ -27,6 +28,9 @@ from bambi_sas.response.response import Response
 MAX_ROWS = 5_000_000
 MAX_LEVELS, MAX_CURVES = 1_000, 50
 MAX_SHARED, MAX_EFFECTS, MAX_CORRELATED = 5_000, 100_000, 20
+_HANDLING = ("I", "ifelse", "np.where", "pmin", "pmax", "==", "!=", "<", "<=", ">", ">=")
+_NEVER_LOGS = ("identity", "inverse", "inverse_squared")
+_NAMED_AS_LOG = re.compile(r"^(log|ln)[_.A-Z]|_(log|ln)$")
 TIES_REMEDY = (
     "If it means 'none' and is zero, give it a hurdle with the formula 'hu ~ 1'. If it is a "
     "detection limit, use censored(y, status); if a floor or ceiling, bounded(y, lb=, ub=); if it "
@@ -112,7 +116,8 @@ def check_terms(design: Design, scope: Scope) -> None:
             )
         if sum(term.width for term in joined) > MAX_CORRELATED:
             raise ValueError(
-                f"The label {label!r} joins more than {MAX_CORRELATED} effects. Use several labels."
+                f"{joined[-1].name} is among more than {MAX_CORRELATED} correlated effects. For "
+                f"independent ones, write ({joined[-1].plan.left}||{joined[-1].plan.factor})."
             )
 
 
@@ -143,6 +148,55 @@ def check_comparisons(sides: Mapping[str, list[Plan]], data: pd.DataFrame) -> No
                 f"Column {name!r} is a factor, so a formula can't compare its levels by size. "
                 "Compute the comparison as a column, or name the levels with ==."
             )
+
+
+def check_predictor_codes(
+    design: Design, sides: Mapping[str, list[Plan]], frame: pd.DataFrame
+) -> None:
+    """Refuse a number such as 999 far out in a predictor, unless the formula computes with it."""
+    nodes = [node for plans in sides.values() for plan in plans for node in plan.nodes]
+    handled = expressions.variables(*(n for n in nodes if expressions.function_of(n) in _HANDLING))
+    for name in expressions.variables(*nodes):
+        if name in design.columns and design.columns[name].is_continuous and name not in handled:
+            values = frame[name].to_numpy(float)
+            found = codes.codes_in(*np.unique(values, return_counts=True), only_nines=True)
+            if len(found):
+                raise ValueError(
+                    f"{codes.describe(name, found, values)} If it is a value like any other, "
+                    f"write I({text.quote(name)})."
+                )
+
+
+def check_offsets(design: Design, plans: list[Plan], seen: Observations) -> None:
+    """Refuse the log of an exposure as an offset on a scale where it would not multiply."""
+    response, link = design.response, design.links["mu"].name
+    # A column with negative values has been logged already, or is no amount.
+    if response.own or seen.values.min() < 0:
+        return
+    is_logged = response.family == "lognormal" or link == "log"
+    rate = getattr(response.transform, "rate", 1.0 if is_logged else None)
+    if rate is None and (response.helper == "logit" or link not in _NEVER_LOGS):
+        return
+    for plan in (plan for plan in plans if plan.function == "offset" and plan.call.args):
+        own = _rate_of_log(plan.call.args[0], is_count=not np.any(seen.values % 1))
+        if own and own != rate:
+            column, inner = text.quote(response.column), plan.name[len("offset(") : -1]
+            raise ValueError(
+                f"{plan.name} adds a logarithm to mu, which is not on that logarithm's scale, so "
+                f"twice the exposure would not give twice the {column}. Write log({column}) on the "
+                f"left, or use a family with a log link, such as 'gamma'. If {column} is a "
+                f"logarithm already, write offset(I({inner}))."
+            )
+
+
+def _rate_of_log(node: Node, is_count: bool) -> float | None:
+    """Return the natural log of the base of a logarithm, or of the first in a sum."""
+    if isinstance(node, Call):
+        if node.function in ("+", "-"):
+            return next(filter(None, (_rate_of_log(each, is_count) for each in node.args)), None)
+        base = transforms.LOG_BASES.get(node.function.rpartition(".")[2].replace("log1p", "log"))
+        return math.log(base) if base and len(node.args) == 1 and not node.keywords else None
+    return 1.0 if is_count and isinstance(node, Name) and _NAMED_AS_LOG.search(node.name) else None
 
 
 def _is_by_row(plan: Plan, node: Node, scope: Scope) -> bool:

@@ -1,6 +1,6 @@
 """From formulas and a frame to a `Design` and its training rows."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from bambi_sas.design.terms import Constant, Term
 from bambi_sas.design.training import Training, kept_rows
 from bambi_sas.formula import expressions, frames, text
 from bambi_sas.formula.expressions import Call, Name
-from bambi_sas.formula.plans import FACTOR_CALLS, Plan, uncoded
+from bambi_sas.formula.plans import FACTOR_CALLS, OWN_BLOCK, Plan, uncoded
 from bambi_sas.response import left_side
 from bambi_sas.response.families import FAMILIES
 from bambi_sas.response.links import LINKS, Link
@@ -56,6 +56,8 @@ def learn(
     training, scope = Training(frame, design.response.observe(frame), source), design.scope(frame)
     checks.check_rows_alone(sides, scope)
     checks.check_comparisons(sides, data)
+    checks.check_predictor_codes(design, sides, frame)
+    checks.check_offsets(design, sides["mu"], training.seen)
     design = naming.with_labels(
         _with_terms(
             design, {name: coding.coded(plans, scope) for name, plans in sides.items()}, training
@@ -162,7 +164,7 @@ def with_columns(
     known = {}
     for name in covariates:
         is_factor, dtype = name in others and name in declared | categories, data[name].dtype
-        order = dtype.categories if getattr(dtype, "ordered", False) else None
+        order = dtype.categories if isinstance(dtype, pd.CategoricalDtype) else None
         column = Column(name, name in groups, name in categories)
         known[name] = _learnt_column(
             column, frame[name], is_factor, name in others and not is_factor, order
@@ -172,7 +174,7 @@ def with_columns(
         replace(
             design,
             names=own | ({response.helper: response.own} if response.own else {}),
-            columns=_with_followers(known, frame),
+            columns=columns.with_followers(known, frame),
         ),
         frame,
         sides,
@@ -197,21 +199,6 @@ def _learnt_column(
     return column.with_numbers(values) if is_number else column
 
 
-def _with_followers(known: Mapping[str, Column], frame: pd.DataFrame) -> dict[str, Column]:
-    numbers = {name: frame[name].to_numpy(float) for name in known if known[name].is_continuous}
-    found = dict(known)
-    for name, x in numbers.items():
-        pairs = (
-            (other, columns.in_step(x, y, known[name].marks))
-            for other, y in numbers.items()
-            if other != name
-        )
-        found[name] = replace(
-            known[name], followers={other: at for other, at in pairs if at is not None}
-        )
-    return found
-
-
 def terms_of(design: Design, sides: Sides, training: Training) -> list[Term]:
     """Return the terms of every parameter, with no priors yet."""
     scope, noncentered = design.scope(training.frame), design.options.noncentered
@@ -226,7 +213,23 @@ def terms_of(design: Design, sides: Sides, training: Training) -> list[Term]:
                 own = noncentered.get(name, True) if isinstance(noncentered, dict) else noncentered
                 term = replace(term, is_centred=not own)
             found.append(term)
-    return found
+    return _with_own_blocks(found)
+
+
+def _with_own_blocks(terms: list[Term]) -> list[Term]:
+    """Label each ``(x|g)`` apart from all others; or not at all, if it has only one effect."""
+    brackets: dict[tuple[str, str, str], list[Group]] = {}
+    for term in terms:
+        if isinstance(term, Group) and term.plan.block.startswith(OWN_BLOCK):
+            key = term.parameter, term.plan.factor, term.plan.block
+            brackets.setdefault(key, []).append(term)
+    changed: dict[Term, Term] = {}
+    for members in brackets.values():
+        first = members[0]
+        label = OWN_BLOCK + f"{first.parameter}_{first.name}".removeprefix("mu_")
+        label = label if sum(term.width for term in members) > 1 else ""
+        changed |= {term: replace(term, plan=replace(term.plan, block=label)) for term in members}
+    return [changed.get(term, term) for term in terms]
 
 
 def _with_terms(design: Design, sides: Sides, training: Training) -> Design:

@@ -35,12 +35,18 @@ _LIBRARIES = {
 }
 _INSTEAD = {
     **dict.fromkeys(("B", "binary"), "Write I(x == 'level')."),
-    **dict.fromkeys(("ns", "cr", "tp", "pb", "cs", "gp"), "For a smooth, write s(x)."),
+    **dict.fromkeys(("ns", "cr", "tp", "pb", "cs", "ps", "lo"), "For a smooth, write s(x)."),
+    "gp": "For a smooth, write s(x); for a Gaussian process, hsgp(x, m=20, c=1.5).",
     **dict.fromkeys(("cc", "pbc"), "For a cyclic smooth, write s(x, period=365)."),
     **dict.fromkeys(
         ("mean", "median", "sd", "min", "max"),
         "A term can't depend on the other rows: use center(x) or scale(x), or write the number.",
     ),
+    "pbm": "For a smooth, write s(x); it can't be made monotone.",
+    "me": "Predictors measured with error are not supported. Write x, for its recorded value.",
+    "mi": "Missing values are not modelled. Impute them first, or pass dropna=True.",
+    "gr": "Write (1|group); its options, such as by=, are not supported.",
+    "mm": "Membership of several groups is not supported.",
     "relevel": "Write T(x, ref='level').",
     "random": "Write (1|group).",
 }

@@ -15,11 +15,13 @@ from bambi_sas.bridge.coding import KINDS
 from bambi_sas.bridge.formulae_internals import expr
 from bambi_sas.formula import expressions
 from bambi_sas.formula.expressions import STRING, Call, Name, function_of
-from bambi_sas.formula.plans import Part, Plan
+from bambi_sas.formula.plans import OWN_BLOCK, Part, Plan
 from bambi_sas.formula.text import NAME, QUOTED, unquote
 
 # Stands, among the terms of a sum, for "no intercept".
 _NONE = Plan(block="0")
+# The label that stands for the empty one of (x||g).
+_APART = "apart"
 _MOST_TERMS = 2000
 _HINTS = (
     "Write a power as I(x**2), a group effect as (1|group), and put backticks around a name with "
@@ -42,7 +44,7 @@ def parse(text: str) -> list[Plan]:
     """Return a right side's terms, without evaluating any of it: common ones, then groups'."""
     parts: dict[str, Part] = {}
     try:
-        skeleton = _skeleton(text, parts).replace("||", "|").replace("^", "**")
+        skeleton = _skeleton(text, parts).replace("||", f"| {_APART} |").replace("^", "**")
         plans = _with_intercept(_expand(formulae_internals.syntax_tree(skeleton), parts))
     except (SyntaxError, RecursionError) as error:
         said = re.sub(r"v\d+", lambda key: parts[key[0]].name, str(error))
@@ -53,14 +55,21 @@ def parse(text: str) -> list[Plan]:
         raise ValueError(f"The formula '~ {text}' has no terms. For a constant, write '~ 1'.")
     for plan in plans:
         _check_whole_terms(plan)
-    if len({(_key(plan)) for plan in plans}) > len(
-        {_key(replace(plan, block="")) for plan in plans}
-    ):
-        raise ValueError(
-            f"The formula '~ {text}' has one group effect twice. Write (0 + x|p|g) to leave out "
-            "an intercept."
-        )
+    _require_each_effect_once(plans, text)
     return sorted(plans, key=lambda plan: (bool(plan.grouping), plan.function == "hsgp"))
+
+
+def _require_each_effect_once(plans: list[Plan], text: str) -> None:
+    seen = set()
+    for plan in plans:
+        if (key := _key(replace(plan, block=""))) in seen:
+            g = plan.factor
+            raise ValueError(
+                f"The formula '~ {text}' has the group effect {plan.name} twice. Each bracket has "
+                f"an intercept unless it starts with '0 +'. Write (x|{g}) for an intercept and a "
+                f"slope that are correlated, or (1|{g}) + (0 + x|{g}) for independent ones."
+            )
+        seen.add(key)
 
 
 def _skeleton(text: str, parts: dict[str, Part]) -> str:
@@ -129,10 +138,10 @@ def _expand(node: Any, parts: dict[str, Part]) -> list[Plan]:
             return left + right
         if isinstance(node, expr.Unary) and right not in ([Plan()], [_NONE]):
             raise _Refusal("a leading minus only removes the intercept. To negate x, write I(-x).")
-        gone, flipped = set(map(_key, right)), {Plan(): _NONE, _NONE: Plan()}
-        return [plan for plan in left if _key(plan) not in gone] + [
-            flipped[p] for p in right if p in flipped
-        ]
+        flipped = {Plan(): _NONE, _NONE: Plan()}
+        gone = {_key(plan)[:2] for plan in right}
+        kept = [plan for plan in left if _key(plan)[:2] not in gone]
+        return kept + [flipped[plan] for plan in right if plan in flipped]
     if operator == "|":
         raise _Refusal("a group effect needs brackets around it, as in x + (1|group).")
     if operator not in ("*", ":", "/", "**"):
@@ -180,26 +189,35 @@ def _is_bar(node: Any) -> bool:
 
 
 def _group_effects(node: Any, parts: dict[str, Part]) -> list[Plan]:
-    left, block = node.left, ""
+    left, block = node.left, None
     if _is_bar(left):
-        if not isinstance(left.right, expr.Variable | expr.Literal):
-            raise _Refusal("the p of (x|p|g) is one label, which joins correlated effects.")
-        is_name = isinstance(left.right, expr.Variable)
-        left, block = (
-            left.left,
-            parts[left.right.name.lexeme].name if is_name else f"#{left.right.value}",
-        )
+        left, block = left.left, _label(left.right, parts)
     effects, factors = _with_intercept(_expand(left, parts)), _plain(_expand(node.right, parts))
     if not effects or any(plan.grouping for plan in effects):
         raise _Refusal(
             "left of a bar stand an intercept or slopes, as in (1|group) or (0 + x|group)."
         )
+    # With no label, the effects within one pair of brackets are correlated, as in lme4.
+    own = OWN_BLOCK + "+".join(effect.left for effect in effects) if effects != [Plan()] else ""
     return [
-        # (x|p|a/b) has a block for each of its two factors.
-        Plan(effect.parts, tuple(map(_without_gr, factor.parts)), block and block + "'" * index)
+        Plan(
+            effect.parts,
+            tuple(map(_without_gr, factor.parts)),
+            # (x|p|a/b) has a block for each of its two factors.
+            own if block is None else block and block + "'" * index,
+        )
         for effect in effects
         for index, factor in enumerate(factors)
     ]
+
+
+def _label(node: Any, parts: dict[str, Part]) -> str:
+    """Return the ``p`` of ``(x|p|g)``."""
+    if isinstance(node, expr.Literal):
+        return f"#{node.value}"
+    if not isinstance(node, expr.Variable):
+        raise _Refusal("the p of (x|p|g) is one label, which joins correlated effects.")
+    return "" if node.name.lexeme == _APART else parts[node.name.lexeme].name
 
 
 def _without_gr(part: Part) -> Part:
@@ -214,7 +232,12 @@ def _check_whole_terms(plan: Plan) -> None:
         for node in expressions.walk(part.node):
             function = function_of(node)
             is_misplaced = function in KINDS and not (node is part.node and plan.function)
-            if function in ("te", "ti") or (is_misplaced and function in _KEYWORDS):
+            if function in ("te", "ti"):
+                raise ValueError(
+                    f"Can't use {part.name}. For a surface, write t2(x, z), which includes the "
+                    "curve of each variable: leave out s(x) and s(z)."
+                )
+            if is_misplaced and function in _KEYWORDS:
                 raise ValueError(f"Can't use {part.name} in {plan.name}. {_SMOOTHS}")
             if is_misplaced:
                 raise ValueError(f"Can't use {plan.name}: {function}() is a term of its own.")

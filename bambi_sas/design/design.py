@@ -16,10 +16,12 @@ from bambi_sas.design.groups import Group, Grouping
 from bambi_sas.design.scope import Scope
 from bambi_sas.design.terms import Constant, Fixed, Term
 from bambi_sas.formula import expressions, frames
+from bambi_sas.formula.plans import OWN_BLOCK
 from bambi_sas.response.families import FAMILIES, HURDLE, Family, Role
 from bambi_sas.response.links import LINKS, Link
 from bambi_sas.response.response import Response
 
+_CURVES = ("bs", "poly", "hsgp")
 DEFAULT_CORRELATION = Prior("LKJ", eta=2)
 
 
@@ -138,7 +140,8 @@ class Design:
     def _correlated(self, joined: list[Group]) -> Correlated:
         factor, block = joined[0].grouping.name, joined[0].plan.block
         is_only = all(g.plan.block in ("", block) for g in self.groups if g.grouping.name == factor)
-        label = f"{factor if is_only else f'{block}|{factor}'}_corr".replace("/", SLASH)
+        full = block.removeprefix(OWN_BLOCK) if block[0] == OWN_BLOCK else f"{block}|{factor}"
+        label = f"{factor if is_only else full}_corr".replace("/", SLASH)
         names = [f"{g.parameter}_{n}".removeprefix("mu_") for g in joined for n in g.column_names]
         members = tuple(own for term in joined if isinstance(own := term.block(), Pooled))
         eta = self.correlations.get(label, DEFAULT_CORRELATION).args["eta"]
@@ -193,12 +196,16 @@ class Design:
         return frame
 
     def warn_of_extrapolation(self, frame: pd.DataFrame) -> None:
-        """Warn of rows where a smooth, or a number that had two values, is beyond its range."""
+        """Warn of rows where a curve, or a number that had two values, is beyond its range."""
         reasons = {
             name: "It had only two values: is it coded the same way?"
             for name in self.predictors
             if len(self.columns[name].marks) == 2
         }
+        for term in self.terms:
+            curves = (node for node in term.plan.nodes if expressions.function_of(node) in _CURVES)
+            unsure = f"{term.name} says nothing of what happens there."
+            reasons |= dict.fromkeys(expressions.variables(*curves), unsure)
         smoothed = (name for term in self.terms for name in term.smoothed)
         reasons |= dict.fromkeys(smoothed, "Smooths continue there as straight lines.")
         for name, reason in reasons.items():

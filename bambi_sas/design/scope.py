@@ -77,7 +77,7 @@ class Scope:
             column = self.columns[node.name]
             is_code = isinstance(column.levels[0], bool) and not column.is_category
             return [int(level) if is_code else level for level in column.levels]
-        if getattr(values.dtype, "ordered", False):
+        if isinstance(values.dtype, pd.CategoricalDtype):
             return values.cat.remove_unused_categories().cat.categories.tolist()
         return sorted(values.unique().tolist())
 

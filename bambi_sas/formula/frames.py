@@ -23,6 +23,10 @@ def as_pandas(data: Any) -> pd.DataFrame:
     """Return a pandas frame for a pandas, Polars or Arrow one."""
     if hasattr(data, "to_pandas"):
         data = data.to_pandas()
+        # Their unordered categories come in whatever order the rows first had them.
+        for name, dtype in data.dtypes.items() if isinstance(data, pd.DataFrame) else ():
+            if isinstance(dtype, pd.CategoricalDtype) and not dtype.ordered:
+                data[name] = data[name].cat.reorder_categories(dtype.categories.sort_values())
     if not isinstance(data, pd.DataFrame):
         raise ValueError(
             f"data must be a pandas or Polars DataFrame, not {type(data).__name__}. "

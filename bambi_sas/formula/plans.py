@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from bambi_sas.formula.expressions import Call, Node, function_of, walk
 
 FACTOR_CALLS = ("C", "S", "T")
+# What starts the label that the effects of (x|g) get, since the user has given them none.
+OWN_BLOCK = "\N{DEGREE SIGN}"
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Plan:
     grouping : tuple of Part
         What stands right of a group effect's bar.
     block : str
-        The ``p`` of ``(x|p|g)``.
+        Effects with one such label are correlated: the ``p`` of ``(x|p|g)``, or see `OWN_BLOCK`.
     full : tuple of bool, optional
         Once the terms have been coded: whether each part, if a factor, has a column for each level.
     """
