@@ -91,8 +91,8 @@ def spreadsheet_gap(data: pd.DataFrame) -> dict[str, float]:
         ratios = table[[f"-{z} SD", f"+{z} SD"]].to_numpy().T / table.mu.to_numpy()
         nu, sigma = table.nu.to_numpy(), table.sigma.to_numpy()
         gaps = np.abs((ratios**nu - 1) / (nu * sigma) - [[-z], [z]])
-        found |= {f"median at {z}": np.median(gaps), f"largest at {z}": gaps.max()}
-    return found
+        found |= {f"median at {z}": np.nanmedian(gaps), f"largest at {z}": np.nanmax(gaps)}
+    return found | {"empty": table.mu.isna().sum()}
 
 
 def main(folder: Path | None) -> None:

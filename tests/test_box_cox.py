@@ -103,6 +103,6 @@ def test_the_families_work_in_plain_bambi(family):
 def test_a_charts_columns_are_l_m_and_s():
     fit = brm("y ~ x", box_cox_rows(), family="bccg")
     chart = fit.chart(pd.DataFrame({"x": [-0.5, 0.5]}), z=[-2, 0, 2])
-    assert list(chart) == ["x", "mu", "sigma", "nu", "-2 SD", "0 SD", "+2 SD"]
+    assert list(chart) == ["x", "mu", "sigma", "nu", "-2 SD", "0 SD", "+2 SD", "z_error"]
     z = ((chart["+2 SD"] / chart.mu) ** chart.nu - 1) / (chart.nu * chart.sigma)
     np.testing.assert_allclose(z, 2, atol=0.02)

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy.special import exprel
 
 from bambi_sas.distribution import box_cox_kernel
 from bambi_sas.distribution.composed import TruncatedLaw
@@ -39,6 +40,12 @@ class BoxCoxLaw(Law):
         if self._has_tau:
             return score_by_tail(box_cox_kernel.box_cox_t_tail, x, self.parameters)
         return score_by_tail(box_cox_kernel.box_cox_normal_tail, x, self.parameters)
+
+    def printed_score(self, x: np.ndarray) -> np.ndarray:
+        """Return the normal score by the LMS formula, which leaves out the cut."""
+        log_mu, log_sigma, nu = self.parameters[:3]
+        ratio = np.log(x) - log_mu
+        return self._standard()[0].score(ratio * exprel(nu * ratio) / np.exp(log_sigma))
 
     def quantile(self, z: Any) -> np.ndarray:
         """Return the value whose normal score is ``z``."""

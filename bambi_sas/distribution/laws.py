@@ -49,6 +49,10 @@ class Law(ABC):
     def quantile(self, z: Any) -> np.ndarray:
         """Return the value whose normal score is ``z``."""
 
+    def printed_score(self, x: np.ndarray) -> np.ndarray:
+        """Return the normal score of ``x`` by the formula that goes with a printed table."""
+        return self.score(x)
+
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         """Draw values."""
         return self.quantile(rng.standard_normal(shape))

@@ -53,21 +53,6 @@ def estimates(
     return summary_of(posterior, frame, quantity, new_groups, 0.5)[..., 0]
 
 
-def chart_columns(
-    posterior: Posterior,
-    frame: pd.DataFrame,
-    new_groups: str,
-    kind: str,
-    labels: np.ndarray,
-    scores: np.ndarray,
-) -> dict[str, np.ndarray]:
-    """Return the estimates of each parameter and of each line, by name."""
-    lines = [f"P{100 * x:g}" if kind == "prob" else sd_line(x) for x in labels]
-    parts = quantities.parameters(posterior.design), quantities.centiles(scores)
-    values = np.hstack([estimates(posterior, frame, part, new_groups) for part in parts])
-    return dict(zip([*posterior.design.roles, *lines], values.T, strict=True))
-
-
 def table(design: Design, frame: pd.DataFrame, summary: np.ndarray, **inner: Any) -> pd.DataFrame:
     """Put summaries beside their rows' covariates, with ``inner`` labels of each row's entries."""
     summary = summary.reshape(-1, 3)
