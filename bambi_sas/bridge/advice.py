@@ -5,6 +5,8 @@ import numpy as np
 from bambi_sas import _messages
 from bambi_sas.bridge import checks
 from bambi_sas.design import scales
+from bambi_sas.design.design import readable
+from bambi_sas.design.smooths import Smooth
 from bambi_sas.design.terms import Fixed
 from bambi_sas.design.training import Training
 from bambi_sas.engine.diagnostics import SHORT_RUN, Diagnostics
@@ -118,7 +120,9 @@ def _cause(posterior: Posterior, training: Training, health: Diagnostics) -> str
                 f"The likely cause is that {name!r} has only {len(grouping.levels)} groups. Use it "
                 "as an ordinary factor, or give its SD a tighter prior."
             )
-    size = sum(len(posterior.draws[name]) for name in design.variables)
+    # Group effects are pooled, so even a row or two for each is enough.
+    pooled = {term.label: term.grouping.name for term in design.groups}
+    size = sum(len(posterior.draws[name]) for name in design.variables if name not in pooled)
     if rows < 15 * size:
         roles = design.roles.items()
         usual = {name: round(x.typical(1, 1)) for name, x in roles if x.is_shape and x.typical}
@@ -127,10 +131,26 @@ def _cause(posterior: Posterior, training: Training, health: Diagnostics) -> str
             f"The likely cause is too few rows ({rows:,}) for {size:,} coefficients. "
             f"Drop terms{fixing}, or tighten priors."
         )
+    has_free_tails = any(role.meaning == "tails" for role in design.roles.values())
+    if health.worst in pooled and has_free_tails and not health.divergences:
+        return (
+            f"The likely cause is that some groups of {pooled[health.worst]!r} have rows that "
+            "disagree, and heavy tails let the effect settle on either. Check the groups whose "
+            "r_hat is highest in summary(), or use family='gaussian'."
+        )
     if health.is_stalled or health.divergences:
         return (
             "The likely cause is a response that the family can't follow: gross outliers, a hard "
             "bound, or no noise at all. Check the data, transform the response (log, logit), or "
             "simplify the formulas of the other parameters."
         )
-    return "The chains mix slowly. Run them longer, with tune=1000 and draws=4000."
+    if any(
+        isinstance(t, Smooth) and t.parameter != "mu" and health.worst.startswith(t.label)
+        for t in design.terms
+    ):
+        return (
+            f"The likely cause is {readable(health.worst)}, which can follow a few rows where they "
+            "are sparse. Give that smooth a smaller k, or make it a straight line."
+        )
+    most = f", most in {readable(health.worst)}" if health.worst else ""
+    return f"The chains mix slowly{most}. Run them longer, with tune=1000 and draws=4000."

@@ -1,6 +1,6 @@
 """Check that the sampler converged."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,8 @@ _VERY_MANY, _MAX_R_HAT_OF_MANY = 2000, 1.015
 MIN_ESS = 400
 # With fewer draws than this in all, a low ESS says only that the run was short.
 SHORT_RUN = 2000
-# ArviZ takes milliseconds an element, so among many it sees only the most suspect.
+# ArviZ takes milliseconds an element, so among the coefficients of factors, smooths and groups
+# it sees only the most suspect. It sees every scalar, SD and correlation.
 _MOST_CHECKED = 40
 
 
@@ -28,6 +29,8 @@ class Diagnostics:
     stalled: float
     modes: int = 1
     max_r_hat: float = MAX_R_HAT
+    # The variable with the least effective sample size.
+    worst: str = ""
 
     @property
     def mixes_slowly(self) -> bool:
@@ -57,24 +60,28 @@ class Diagnostics:
         return [problem for problem, found in checks.items() if found]
 
 
-def diagnose(
-    variables: Iterable[np.ndarray], chains: int, stats: Mapping[str, Any], modes: int = 1
-) -> Diagnostics:
-    """Summarise the health of some variables, each as elements by draws."""
+def diagnose(posterior: Any, stats: Mapping[str, Any], modes: int = 1) -> Diagnostics:
+    """Summarise the health of a posterior."""
+    chains, many = posterior.shape[0], {term.variable for term in posterior.design.terms}
     divergences = int(np.sum(stats["diverging"])) if "diverging" in stats else 0
     stalled = float(np.mean(stats["maxdepth_reached"])) if "maxdepth_reached" in stats else 0.0
     # In pieces, so that thousands of groups need no second copy.
-    pieces = [
-        x[i : i + 256].reshape(-1, chains, x.shape[1] // chains)
-        for x in variables
-        for i in range(0, len(x), 256)
-    ]
+    always: list[np.ndarray] = []
+    screened: list[np.ndarray] = []
+    names: dict[bool, list[str]] = {False: [], True: []}
+    for name, x in posterior.draws.items():
+        own = [x[i : i + 256].reshape(-1, *posterior.shape) for i in range(0, len(x), 256)]
+        is_one_of_many = len(x) > 1 and name.removesuffix("_raw") in many
+        (screened if is_one_of_many else always).extend(own)
+        names[is_one_of_many] += [name] * len(x)
+    pieces = always + screened
     if (length := pieces[0].shape[2]) < 8:
         return Diagnostics(divergences, np.nan, float(chains * length), stalled, modes)
     if not all(np.all(np.ptp(piece, axis=2) > 0) for piece in pieces):
         return Diagnostics(divergences, np.inf, 0.0, stalled, modes)
-    elements = [element for piece in pieces for element in piece]
-    suspects = np.array([elements[index] for index in _most_suspect(pieces)])
+    elements = [element for piece in screened for element in piece]
+    chosen = _most_suspect(screened)
+    suspects = np.vstack([*always, *(elements[index][None] for index in chosen)])
     # ArviZ would rank each element three times over, and slowly.
     scores = _normal_scores(suspects)
     folded = _normal_scores(np.abs(suspects - np.median(suspects, axis=(1, 2), keepdims=True)))
@@ -83,13 +90,15 @@ def diagnose(
         if chains > 1
         else np.nan
     )
+    sizes = array_stats.ess(scores, method="mean")
     return Diagnostics(
         divergences,
         float(r_hat),
-        float(array_stats.ess(scores, method="mean").min()),
+        float(sizes.min()),
         stalled,
         modes,
-        _MAX_R_HAT_OF_MANY if len(elements) > _VERY_MANY else MAX_R_HAT,
+        _MAX_R_HAT_OF_MANY if sum(map(len, pieces)) > _VERY_MANY else MAX_R_HAT,
+        [*names[False], *(names[True][index] for index in chosen)][sizes.argmin()],
     )
 
 

@@ -13,6 +13,9 @@ from nutpie.compile_pymc import CompiledPyMCModel
 from bambi_sas._threads import check_stop
 from bambi_sas.engine.density import Density, copy_function
 
+# For each chain, nutpie reserves this many arrays of all its draws, and fills one.
+_RESERVED = 12
+
 
 @dataclass(frozen=True)
 class Run:
@@ -47,6 +50,7 @@ class Run:
 def run(density: Density, rng: np.random.Generator, **settings: Any) -> Run:
     """Sample with nutpie's ``settings``."""
     size = density.size
+    _require_room(size, settings)
 
     def start(chain_seed: int) -> np.ndarray:
         # Up to twice as wide as the posterior, to give R-hat something to find.
@@ -89,6 +93,19 @@ def run(density: Density, rng: np.random.Generator, **settings: Any) -> Run:
         [batch["z"].flatten().to_numpy().reshape(-1, size)[kept] for batch in draws],
         {n: np.stack([s[n].to_numpy(zero_copy_only=False)[kept] for s in stats]) for n in names},
     )
+
+
+def _require_room(size: int, settings: dict[str, Any]) -> None:
+    """Raise `MemoryError` where nutpie would abort the interpreter, as under ``ulimit -v``."""
+    shape, count = (settings["tune"] + settings["draws"], size), _RESERVED * settings["chains"]
+    try:
+        _ = [np.empty(shape) for _ in range(count)]
+    except MemoryError:
+        raise MemoryError(
+            f"The sampler reserves {8e-9 * count * shape[0] * size:.0f} GB of address space for "
+            f"{size:,} coefficients, though it uses a fifth of that, and this process may not have "
+            "so much. Raise the limit (ulimit -v), or ask for fewer chains or draws."
+        ) from None
 
 
 def _wait(sampler: Any) -> Any:

@@ -146,7 +146,7 @@ class Sampler:
                 values[:, first + start : first + start + len(part)] = part.T
         facts["modes"] = 1 + modes.unvisited(self.rivals, values[: density.target.coefficients].T)
         posterior = self.finish(density.target.variables(values))
-        health = diagnose(posterior.draws.values(), options["chains"], run.stats, facts["modes"])
+        health = diagnose(posterior, run.stats, facts["modes"])
         return Result(posterior, run.stats, health, facts | {"inference_library": "nutpie"}), rough
 
     def _options(self, density: Density) -> dict[str, Any]:
