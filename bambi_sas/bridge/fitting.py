@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -28,12 +28,27 @@ from bambi_sas.posterior.posterior import ROW, Posterior
 
 @dataclass(frozen=True)
 class Sampled:
-    """A posterior, the sampler's statistics by chain and draw, and the run's facts and health."""
+    """A posterior, the sampler's statistics by chain and draw, and the run's facts and health.
+
+    Attributes
+    ----------
+    unadapted : Posterior, optional
+        If it has been adapted, the posterior of the training rows alone, which LOO scores.
+    absorbed : ndarray
+        The `repeats.digests` of the rows that it has been adapted to. They are never saved.
+    """
 
     posterior: Posterior
     stats: Mapping[str, np.ndarray]
     facts: Mapping[str, Any]
     health: Diagnostics | None = None
+    unadapted: Posterior | None = None
+    absorbed: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.uint64))
+
+    @property
+    def of_training(self) -> Posterior:
+        """The posterior given the training rows and no others."""
+        return self.unadapted or self.posterior
 
     @classmethod
     def of_idata(cls, design: Design, idata: xr.DataTree) -> "Sampled":
@@ -58,10 +73,7 @@ class Sampled:
     @functools.cached_property
     def diagnostics(self) -> Diagnostics:
         """Its health, worked out now if the sampler has not."""
-        posterior = self.posterior
-        return self.health or diagnose(
-            posterior.draws.values(), posterior.shape[0], self.stats, self.facts.get("modes", 1)
-        )
+        return self.health or diagnose(self.posterior, self.stats, self.facts.get("modes", 1))
 
 
 def stats_of(groups: Mapping[str, xr.Dataset]) -> dict[str, np.ndarray]:

@@ -45,7 +45,9 @@ def assembled(
         groups["observed_data"] = observed(posterior, training).to_dataset().assign_attrs(_ATTRS)
         if np.isfinite(training.seen.log_jacobian).all():
             groups["log_likelihood"] = (
-                log_likelihood(posterior, training.frame).to_dataset().assign_attrs(_ATTRS)
+                log_likelihood(sampled.of_training, training.frame)
+                .to_dataset()
+                .assign_attrs(_ATTRS)
             )
     return xr.DataTree.from_dict(groups)
 

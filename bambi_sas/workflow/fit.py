@@ -20,13 +20,13 @@ from bambi_sas.bridge.model import Model, require_rows
 from bambi_sas.design.training import kept_rows
 from bambi_sas.engine.diagnostics import Diagnostics
 from bambi_sas.formula import frames
-from bambi_sas.posterior import adaptation, gains, predictors, quantities, tables
+from bambi_sas.posterior import adaptation, charts, gains, predictors, quantities, repeats, tables
 from bambi_sas.posterior.quantities import Quantity
 from bambi_sas.storage import files, fits
 from bambi_sas.storage.fits import Contents
 from bambi_sas.workflow import calibration, coefficients, crossval, display, effects, evaluation
 
-type Names = str | Sequence[str] | None
+type Names = str | Iterable[str] | None
 
 
 class Fit:
@@ -199,12 +199,13 @@ class Fit:
         Returns
         -------
         pandas.DataFrame
-            The grid's columns, each parameter's posterior median, and a column for each centile,
-            such as ``P3``, or for each of ``z``, such as ``-2 SD``.
+            The grid's columns; the parameters that best reproduce the centiles; a column for each
+            centile, such as ``P3``, or for each of ``z``, such as ``-2 SD``; and ``z_error``, the
+            parameters' largest error. They are empty where that is above 0.1.
         """
         lines = quantities.shares_and_scores(probs, z)
         frame = self._rows(grid, new_groups, "response")
-        found = tables.chart_columns(self._posterior, frame, new_groups, *lines)
+        found = charts.columns(self._posterior, frame, new_groups, *lines)
         given = kept_rows(self._design, frames.as_pandas(grid), frame.columns)
         return given.rename(columns={name: f"{name}_input" for name in found}).assign(**found)
 
@@ -463,7 +464,7 @@ class Fit:
 
     @functools.cached_property
     def _loo(self) -> az.ELPDData:
-        return crossval.loo(self._posterior, require_rows(self._training, "loo()"))
+        return crossval.loo(self._sampled.of_training, require_rows(self._training, "loo()"))
 
     def loo(self) -> az.ELPDData:
         """Estimate leave-one-out accuracy by Pareto-smoothed importance sampling.
@@ -493,7 +494,9 @@ class Fit:
         arviz.ELPDData
         """
         training = require_rows(self._training, "kfold()")
-        return crossval.kfold(self._posterior, training, k, group_by, {"random_seed": 0} | options)
+        return crossval.kfold(
+            self._sampled.of_training, training, k, group_by, {"random_seed": 0} | options
+        )
 
     def residuals(
         self, data: Any = None, by: str | None = None, *, bands: int = 4, new_groups: str = "error"
@@ -545,7 +548,7 @@ class Fit:
     def adapt(self, data: Any, random_seed: Any = 0, *, progressbar: bool = True) -> "Fit":
         """Learn new groups, and update known ones, from rows that the fit has not seen.
 
-        The rest of the model stays at its posterior.
+        The rest of the model stays at its posterior. Rows that the fit has learnt from are refused.
 
         Returns
         -------
@@ -559,8 +562,16 @@ class Fit:
             frames.as_pandas(data), [name for name in groups if name in self._design.columns]
         )
         frame = self._rows(data, "population", "observed")
-        posterior = adaptation.adapt(self._posterior, frame, random_seed, progressbar)
-        sampled = replace(self._sampled, posterior=posterior, health=self.diagnostics)
+        design, before = self._design, self._sampled
+        trained = [repeats.digests(design, self._training.frame)] if self._training else []
+        repeats.require_new(design, frame, np.vstack([*trained, before.absorbed]))
+        sampled = replace(
+            before,
+            posterior=adaptation.adapt(self._posterior, frame, random_seed, progressbar),
+            health=self.diagnostics,
+            unadapted=before.of_training if self._training else None,
+            absorbed=np.vstack([before.absorbed, repeats.digests(design, frame)]),
+        )
         return fit_of(Contents(sampled, self._training, {}), self._is_loaded)
 
     def save(
@@ -574,16 +585,17 @@ class Fit:
         data : bool, default False
             Keep everything: the training rows, every group's effects and all of ``idata``.
         groups : list of str, optional
-            The factors whose levels and effects to keep. By default, those whose median group has
-            at least 20 rows.
+            The factors, such as a site, whose levels may be shared. The names and effects of their
+            groups of 10 rows or more are kept; by default, no group's are.
         """
+        groups = None if groups is None else as_list(groups)
         contents = for_saving(self, data, groups)
         content = fits.encode(contents)
         with files.replacing(path) as file:
             file.write(content)
-        _messages.log.warning(
-            "%s holds %s.", path, display.holdings(contents.sampled.posterior.design, data)
-        )
+        saved = contents.sampled.posterior.design
+        left_out = display.small_groups(self._design, saved, as_list(groups))
+        _messages.log.warning("%s holds %s.%s", path, display.holdings(saved, data), left_out)
 
 
 def as_list(names: Names) -> list[str]:
