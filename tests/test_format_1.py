@@ -51,7 +51,8 @@ def test_a_migrated_fit_saves_again_with_the_same_answers(name, tmp_path):
     pd.testing.assert_frame_equal(sas.load(tmp_path / "whole.nc").zscores(), fit.zscores())
     if name != "hsgp":
         fit.save(tmp_path / "shared.nc", groups=list(parts_of(fit.model)[0].groupings))
-        inside = new.assign(x=new.x.clip(-1, 1))
+        # One ward has under 10 rows.
+        inside = new.assign(x=new.x.clip(-1, 1)).query("ward != 'w5'")
         found = sas.load(tmp_path / "shared.nc").zscores(inside)
         pd.testing.assert_frame_equal(found, fit.zscores(inside), atol=2e-3)
 

@@ -1,5 +1,8 @@
 """A saved fit holds no one's data, and does everything on new rows."""
 
+import re
+from pathlib import Path
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -46,7 +49,7 @@ def fit():
 
 @pytest.fixture(scope="module")
 def path(fit, tmp_path_factory):
-    fit.save(path := tmp_path_factory.mktemp("shared") / "fit.nc")
+    fit.save(path := tmp_path_factory.mktemp("shared") / "fit.nc", groups=["site"])
     return path
 
 
@@ -58,6 +61,12 @@ def private(rows):
 def test_a_default_file_has_no_value_label_or_id(fit, path, tmp_path):
     assert not found_in(path, private(ROWS))
     assert found_in(path, ["clinic 3"])
+    fit.save(tmp_path / "default.nc")
+    assert not found_in(tmp_path / "default.nc", [*private(ROWS), *ROWS.site])
+    with pytest.raises(ValueError, match=r"next time with save\(path, groups=\['site'\]\)"):
+        sas.load(tmp_path / "default.nc").zscores(
+            ROWS.drop(columns=["person", "record"]).assign(person=0, record=0)
+        )
     fit.save(tmp_path / "whole.nc", data=True)
     assert len(found_in(tmp_path / "whole.nc", private(ROWS))) >= 7 * len(ROWS)
 
@@ -72,14 +81,14 @@ def test_saving_and_printing_say_what_it_holds(fit, path, tmp_path, caplog):
     assert said in repr(sas.load(path))
     assert "1|person_sigma" in sas.load(path).summary().index
     fit.save(tmp_path / "people.nc", groups="person")
-    assert "names of 'sex', 'person'; no levels or effects of 'site'" in caplog.text
-    assert set(sas.load(tmp_path / "people.nc").group_effects().group) == {"person"}
+    assert "Groups of under 10 rows stay out: 150 of 'person'" in caplog.text
+    assert sas.load(tmp_path / "people.nc").group_effects().empty
     with pytest.raises(ValueError, match="Did you mean 'person'"):
         fit.save(tmp_path / "people.nc", groups="persons")
 
 
 def test_it_gives_the_same_answers_on_new_rows(fit, path, tmp_path):
-    sas.load(path).save(tmp_path / "again.nc")
+    sas.load(path).save(tmp_path / "again.nc", groups="site")
     loaded, options = sas.load(tmp_path / "again.nc"), {"new_groups": "population"}
     for method in (
         "zscores",
@@ -132,6 +141,67 @@ def test_individuals_as_an_ordinary_factor_are_refused(tmp_path):
     with pytest.raises(ValueError, match=r"'who' has 40 levels.*\(1\|who\)"):
         fit.save(tmp_path / "fit.nc")
     assert not list(tmp_path.iterdir())
+
+
+def test_no_count_of_rows_makes_a_person_a_site(tmp_path):
+    data = linear_rows(630).assign(who=[f"id-{row % 30:03}" for row in range(630)])
+    brm("y ~ x + (1|who)", data, family="gaussian").save(path := tmp_path / "fit.nc")
+    assert not found_in(path, data.who)
+    assert "1|who" not in {name.partition("[")[0] for name in sas.load(path).summary().index}
+    with pytest.raises(ValueError, match=r"'who' has 30 levels.*groups=\['who'\]"):
+        brm("y ~ x + who", data, family="gaussian").save(path)
+
+
+def test_a_small_group_stays_out_of_a_named_factor(tmp_path):
+    data = linear_rows().assign(g=lambda d: d.g.mask(d.index == 0, "lonely clinic"))
+    fit = brm("y ~ x + (x|g)", data, family="gaussian")
+    fit.save(path := tmp_path / "fit.nc", groups="g")
+    assert not found_in(path, ["lonely clinic"])
+    pd.testing.assert_frame_equal(sas.load(path).zscores(data[1:]), fit.zscores(data[1:]))
+    with pytest.raises(ValueError, match=r"'lonely clinic'.*under 10 rows were not saved"):
+        sas.load(path).zscores(data)
+
+
+@pytest.mark.parametrize(
+    ("right", "named"),
+    [("rare", ["rare"]), ("flag", ["flag"]), ("I(x > top)", ["x"]), ("f*pair", ["f", "pair"])],
+)
+def test_a_level_of_a_few_rows_is_refused_unless_it_is_named(right, named, tmp_path):
+    data = linear_rows().assign(rare=["odd"] + ["usual"] * 199, flag=[1] * 4 + [0] * 196)
+    data["pair"] = np.where(
+        (data.f != "a") & (data.x > 0) | (data.x == data.x[data.f == "a"].min()), "u", "v"
+    )
+    fit = brm(f"y ~ {right}", data, family="gaussian", extra_namespace={"top": 1.9})
+    with pytest.raises(ValueError, match=rf"only \d rows? like .*groups={re.escape(str(named))}"):
+        fit.save(tmp_path / "fit.nc")
+    fit.save(tmp_path / "fit.nc", groups=named)
+
+
+def test_ranges_knots_and_priors_do_not_follow_the_extreme_rows():
+    def held(oldest):
+        rows = ROWS.assign(age=ROWS.age.mask(ROWS.age == ROWS.age.max(), oldest))
+        formula = sas.bf("y ~ s(age) + bs(age, df=5)", "eps ~ I(1.1**age)")
+        design = parts_of(sas.Model(formula, rows))[0]
+        column, (_, smooth, splines, _, _, slope, _) = design.columns["age"], design.terms
+        knots = smooth.splines[0].knots, splines.atoms[0].node.state.knots
+        # The prior is per SD of its column, which is no one row's.
+        prior = slope.default.args["sigma"] * np.std(1.1**rows.age)
+        return np.concatenate([column.marks, column.limits, *knots, np.ravel(prior)])
+
+    # Each changes at some ages, but only where the oldest crosses into another cell.
+    found = np.array([held(oldest) for oldest in 80 + np.linspace(0, 0.1, 6)])
+    assert len(np.unique(found.round(9), axis=0)) <= 2
+
+
+def test_a_fit_of_format_2_is_shared_without_its_extreme_rows(tmp_path):
+    old = sas.load(Path(__file__).parent / "data" / "release_0_2" / "warped.nc")
+    old.save(tmp_path / "fit.nc")
+    rows, new = old.model.data, sas.load(tmp_path / "fit.nc")
+    for fit, is_undone in ((old, True), (new, False)):
+        far = parts_of(fit.model)[0].terms[1].splines[0].warp
+        powers = np.log((rows.far.max() - far.anchor) / far.scale) / np.log(5)
+        assert np.isclose(powers, round(powers), rtol=0, atol=1e-9) == is_undone
+    np.testing.assert_allclose(new.zscores(rows).estimate, old.zscores().estimate, atol=0.01)
 
 
 def test_a_computed_factor_of_individuals_is_refused(tmp_path):

@@ -1,12 +1,18 @@
 import pickle
 import resource
+import shutil
 import subprocess
 import sys
+import tracemalloc
+import zipfile
+from pathlib import Path
 
 import bambi as bmb
+import damage
 import h5py
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import xarray as xr
 from helpers import brm, fit_at, linear_rows
@@ -14,7 +20,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bambi_sas as sas
-from bambi_sas.storage import files
+from bambi_sas.storage import files, unsealed
 
 
 @pytest.fixture
@@ -80,6 +86,44 @@ def test_damage_anywhere_is_refused(saved, share):
         sas.load(saved)
 
 
+@pytest.mark.parametrize("name", damage.FILES[1:])
+@pytest.mark.parametrize("seed", range(5))
+def test_a_file_damaged_at_random_is_refused_or_right(name, seed, tmp_path):
+    assert damage.outcome(damage.DATA / name, seed, tmp_path) != "wrong"
+
+
+@pytest.mark.parametrize("name", ["version_1/groups.nc", "version_2/groups.nc"])
+def test_damage_that_would_make_hdf5_spin_is_refused(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(unsealed, "_SECONDS", 3)
+    content = bytearray((damage.DATA / name).read_bytes())
+    start = content.index(b"GCOL")
+    content[start + 16 : start + 32] = bytes(16)
+    (tmp_path / "fit.nc").write_bytes(content)
+    with pytest.raises(ValueError, match="damaged"):
+        sas.load(tmp_path / "fit.nc")
+
+
+def test_an_archive_that_would_unpack_to_more_is_refused_from_its_index(tmp_path):
+    with (path := tmp_path / "fits.zip").open("w+b") as file:
+        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("0.nc", bytes(10**8))
+            archive.writestr("index.json", '{"outcomes": ["y"], "errors": {}}')
+        files.seal(file)
+    tracemalloc.start()
+    with pytest.raises(ValueError, match="damaged"):
+        sas.load(path)
+    assert tracemalloc.get_traced_memory()[1] < 10**7
+    tracemalloc.stop()
+
+
+def test_an_archive_is_not_held_open_so_windows_can_replace_it(tmp_path):
+    path = Path(shutil.copy(damage.DATA / "version_2" / "many.zip", tmp_path))
+    fits = sas.load(path)
+    assert str(path) not in [file.path for file in psutil.Process().open_files()]
+    fits.save(path)
+    assert list(sas.load(path)) == list(fits)
+
+
 def test_a_fit_is_a_snapshot(tmp_path):
     model = sas.Model("y ~ x", linear_rows())
     first = sas.Fit(model, model.fit(random_seed=0, progressbar=False))
@@ -112,7 +156,7 @@ def test_truncated_foreign_and_newer_files(saved, tmp_path):
     xr.Dataset({"a": 1}).to_netcdf(other, engine="h5netcdf")
     with pytest.raises(ValueError, match="not a bambi-sas fit"):
         sas.load(other)
-    rewrite(saved, lambda attrs: attrs.update(format_version=3))
+    rewrite(saved, lambda attrs: attrs.update(format_version=99))
     with pytest.raises(ValueError, match="Upgrade"):
         sas.load(saved)
 

@@ -1,6 +1,7 @@
 """Group effects, and the factors that they vary by."""
 
 import functools
+import itertools
 import json
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -19,9 +20,6 @@ from bambi_sas.formula import expressions, frames
 from bambi_sas.formula.expressions import Node
 from bambi_sas.formula.plans import Plan, uncoded
 
-# A factor whose median group has fewer rows describes individuals.
-LEAST_GROUP_ROWS = 20
-
 
 @dataclass(frozen=True, eq=False)
 class Grouping:
@@ -37,7 +35,8 @@ class Grouping:
         Those whose effects the draws hold.
     sizes : ndarray
         The rows that each has been learnt from. One with none counts as unseen.
-    is_individual : bool
+    is_withheld : bool
+        Whether some of its groups were left out when the fit was saved.
     adapted : tuple of str
         The levels that have been learnt, or updated, since the fit.
     """
@@ -47,7 +46,7 @@ class Grouping:
     is_numeric: tuple[bool, ...]
     levels: tuple[str, ...] = ()
     sizes: np.ndarray = field(default_factory=lambda: np.empty(0))
-    is_individual: bool = False
+    is_withheld: bool = False
     adapted: tuple[str, ...] = ()
 
     @classmethod
@@ -62,16 +61,20 @@ class Grouping:
     def extended(
         self, levels: tuple[str, ...], sizes: np.ndarray, adapted: list[str]
     ) -> "Grouping":
-        """Return it with more levels or rows. What has once described individuals still does."""
-        is_individual = self.is_individual or bool(np.median(sizes[sizes > 0]) < LEAST_GROUP_ROWS)
+        """Return it with more levels or rows."""
         changed = tuple(dict.fromkeys([*self.adapted, *adapted]))
-        return replace(
-            self, levels=levels, sizes=sizes, is_individual=is_individual, adapted=changed
-        )
+        return replace(self, levels=levels, sizes=sizes, adapted=changed)
 
-    def emptied(self) -> "Grouping":
-        """Return it with no levels."""
-        return replace(self, levels=(), sizes=np.empty(0, np.int64), adapted=())
+    def narrowed(self, is_kept: np.ndarray) -> "Grouping":
+        """Return it with only some of its levels."""
+        levels = tuple(itertools.compress(self.levels, is_kept))
+        return replace(
+            self,
+            levels=levels,
+            sizes=self.sizes[is_kept],
+            is_withheld=self.is_withheld or bool(self.sizes[~is_kept].any()),
+            adapted=tuple(level for level in self.adapted if level in levels),
+        )
 
     @property
     def variables(self) -> list[str]:
@@ -188,6 +191,7 @@ class Group(terms.Term):
             raise ValueError(
                 f"The prior for {self.label!r} needs {needs}. To change only that, give it as "
                 f"{self.label + '_sigma'!r}."
+                + (" Independent effects, as in (x||g), take others." if above else "")
             )
         return prior
 

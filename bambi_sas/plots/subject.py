@@ -54,7 +54,10 @@ class Subject:
         if known is None or name not in self.design.groupings:
             raise _messages.unknown("covariate", name, self.design.columns)
         if not self.design.groupings[name].levels:
-            raise ValueError(f"This fit was saved without the levels of {name!r}. Leave it out.")
+            raise ValueError(
+                f"This fit was saved without the levels of {name!r}. Leave it out or, if they may "
+                f"be shared, save it next time with save(path, groups=[{name!r}])."
+            )
         return replace(known, levels=self.design.groupings[name].levels)
 
     def followers(self, x: Column) -> dict[str, tuple[np.ndarray, np.ndarray]]:

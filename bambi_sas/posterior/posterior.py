@@ -78,16 +78,22 @@ class Posterior:
 
     def without_levels(self, factors: Collection[str]) -> "Posterior":
         """Return it with the SDs of some factors, but none of their groups."""
-        design, terms = self.design, [t for t in self.design.groups if t.grouping.name in factors]
-        for name in factors:
-            design = design.with_grouping(design.groupings[name].emptied())
+        groupings = self.design.groupings
+        return self.with_levels({n: np.zeros(len(groupings[n].levels), bool) for n in factors})
+
+    def with_levels(self, kept: Mapping[str, np.ndarray]) -> "Posterior":
+        """Return it with only the groups that a mask keeps of each of some factors."""
+        design, terms = self.design, [t for t in self.design.groups if t.grouping.name in kept]
+        for name, is_kept in kept.items():
+            design = design.with_grouping(design.groupings[name].narrowed(is_kept))
         dims = {next(iter(term.coords)) for term in terms}
         draws = {
             n: x
             for n, x in self.draws.items()
             if n not in self.extras or dims.isdisjoint(self.extras[n])
         }
-        draws |= {term.label: np.empty((0, self.size)) for term in terms}
+        for term in terms:
+            draws[term.label] = draws[term.label][np.repeat(kept[term.grouping.name], term.width)]
         return Posterior(
             design, draws, self.samples, {n: c for n, c in self.extras.items() if n in draws}
         )

@@ -78,17 +78,25 @@ def read(
         ]:
             frames.require_distinct_spellings(grouping.name, [*grouping.levels, *unseen])
             if new_groups == "error":
-                why = (
-                    "has not seen"
-                    if grouping.levels
-                    else "does not hold, since it was saved without them"
-                )
-                raise ValueError(
-                    f"Column {grouping.name!r} has groups that the fit {why}: "
-                    f"{_messages.listing(unseen)}. {_CHOICES}; or learn them with fit.adapt()."
-                )
+                raise _unseen(grouping, unseen)
     design.warn_of_extrapolation(frame)
     return frame
+
+
+def _unseen(grouping: Grouping, levels: list[str]) -> ValueError:
+    name = grouping.name
+    if not grouping.is_withheld:
+        why, saving = "has not seen", ""
+    elif any(level not in grouping.adapted for level in grouping.levels):
+        why = "does not hold"
+        saving = " Groups of under 10 rows were not saved; save(path, data=True) keeps them."
+    else:
+        why = "does not hold, since it was saved without them"
+        saving = f" If they may be shared, save it next time with save(path, groups=[{name!r}])."
+    return ValueError(
+        f"Column {name!r} has groups that the fit {why}: {_messages.listing(levels)}. {_CHOICES}; "
+        f"or learn them with fit.adapt().{saving}"
+    )
 
 
 @dataclass(frozen=True)

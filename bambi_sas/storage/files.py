@@ -41,6 +41,11 @@ def is_sealed(file: IO[bytes]) -> bool:
     return size > 0 and _MARK + _digest(file, size) == file.read()
 
 
+def has_mark(content: bytes) -> bool:
+    """Say whether some bytes end in a checksum, right or wrong."""
+    return _MARK in content[-2 * _TRAILER :]
+
+
 def damaged(name: Any) -> ValueError:
     """Make the error for a file that is not whole."""
     return ValueError(

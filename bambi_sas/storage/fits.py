@@ -15,11 +15,24 @@ from bambi_sas.bridge.fitting import Sampled
 from bambi_sas.design.design import Design
 from bambi_sas.design.training import Training
 from bambi_sas.engine.diagnostics import Diagnostics
-from bambi_sas.storage import codec, files, fingerprints, format_1, netcdf, privacy, rows
+from bambi_sas.posterior.posterior import Posterior
+from bambi_sas.storage import (
+    blurring,
+    codec,
+    files,
+    fingerprints,
+    format_1,
+    format_2,
+    netcdf,
+    privacy,
+    rows,
+    unsealed,
+)
 
 FORMAT = "bambi-sas fit"
-VERSION = 2
-_ROWS = "training_data"
+VERSION = 3
+_ROWS, _UNADAPTED = "training_data", "unadapted_posterior"
+_HDF5 = b"\x89HDF"
 _WRITER = f"bambi-sas {version('bambi-sas')}"
 
 
@@ -34,14 +47,12 @@ class Contents(NamedTuple):
 def for_sharing(contents: Contents, groups: str | Iterable[str] | None) -> Contents:
     """Return a fit with no one's data."""
     sampled, training, _ = contents
-    posterior = privacy.anonymous(sampled.posterior, groups)
+    posterior = privacy.anonymous(sampled.posterior, training, groups)
     if posterior.design.holds_values and training is not None:
         posterior = dataclasses.replace(
-            posterior, design=format_1.blurred(posterior.design, training)
+            posterior, design=blurring.blurred(posterior.design, training)
         )
-    return Contents(
-        dataclasses.replace(sampled, posterior=posterior, health=sampled.diagnostics), None, {}
-    )
+    return Contents(Sampled(posterior, sampled.stats, sampled.facts, sampled.diagnostics), None, {})
 
 
 def own_code(design: Design) -> dict[str, Any]:
@@ -63,6 +74,8 @@ def encode(contents: Contents) -> bytes:
     design, groups = sampled.posterior.design, idata.datasets(sampled) | dict(others)
     if training is not None:
         groups[_ROWS] = rows.encode_frame(training.frame)
+    if sampled.unadapted is not None:
+        groups[_UNADAPTED] = sampled.unadapted.as_dataset()
     buffer = io.BytesIO()
     with h5py.File(buffer, "w", track_order=True) as file:
         file.attrs.update({"format": FORMAT, "format_version": VERSION, "written_by": _WRITER})
@@ -83,29 +96,35 @@ def encode(contents: Contents) -> bytes:
 
 def decode(content: bytes, name: Any, own: Mapping[str, Any]) -> Contents:
     """Undo `encode`, or migrate an older file. ``own`` holds the user's functions."""
+    is_sealed = files.is_sealed(io.BytesIO(content))
+    if not is_sealed and (files.has_mark(content) or not content.startswith(_HDF5)):
+        raise files.damaged(name)
     try:
-        with h5py.File(io.BytesIO(content)) as file:
-            attrs = {
-                key: x.decode() if isinstance(x, bytes) else x for key, x in file.attrs.items()
-            }
+        if is_sealed:
+            with h5py.File(io.BytesIO(content)) as file:
+                found = (
+                    file.attrs.get("format_version") if file.attrs.get("format") == FORMAT else None
+                )
+                if found in (2, VERSION):
+                    about = json.loads(file.attrs["description"])
+                    about = format_2.migrate(about) if found == 2 else about
+                    groups = {
+                        key: netcdf.read(file[key], manifest, len(content))
+                        for key, manifest in about["groups"].items()
+                    }
+        else:
+            tree = unsealed.read(content)
+            attrs = tree["attrs"]
             found = attrs.get("format_version") if attrs.get("format") == FORMAT else None
-            if found == VERSION and files.is_sealed(io.BytesIO(content)):
-                about = json.loads(attrs["description"])
-                groups = {
-                    key: netcdf.read(file[key], manifest)
-                    for key, manifest in about["groups"].items()
-                }
-            elif found == VERSION:
-                raise OSError("wrong checksum")
-        if found == 1:
-            tree = xr.load_datatree(io.BytesIO(content), engine="h5netcdf", decode_times=False)
+        if found is not None and is_sealed == (found == 1):
+            raise OSError("only format 1 has no checksum")
     except (OSError, ValueError, KeyError, RuntimeError, TypeError) as error:
         raise files.damaged(name) from error
     if found is None:
         raise ValueError(
             f"{str(name)!r} is not a bambi-sas fit. load() opens only what save() wrote."
         )
-    if found not in (1, VERSION):
+    if found not in (1, 2, VERSION):
         raise ValueError(
             f"{str(name)!r} has format version {found}, from a newer bambi-sas; this one reads "
             f"up to version {VERSION}. Upgrade bambi-sas."
@@ -118,7 +137,10 @@ def decode(content: bytes, name: Any, own: Mapping[str, Any]) -> Contents:
             design, health = codec.decode(about["design"], own), Diagnostics(**about["diagnostics"])
             training = _training(design, groups.pop(_ROWS)) if _ROWS in groups else None
             changed = fingerprints.changed(design, codec.decode(about["fingerprints"], {}))
-        sampled = dataclasses.replace(Sampled.of_groups(design, groups), health=health)
+        before = groups.pop(_UNADAPTED, None)
+        unadapted = None if before is None else Posterior.of_dataset(design, before)
+        sampled = Sampled.of_groups(design, groups)
+        sampled = dataclasses.replace(sampled, health=health, unadapted=unadapted)
     except codec.MissingCode:
         raise
     except (ValueError, KeyError, TypeError, AttributeError, IndexError) as error:

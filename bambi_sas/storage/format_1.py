@@ -12,30 +12,29 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.interpolate import BSpline
 
 from bambi_sas.bridge import coding, families, formulae_internals, learning
 from bambi_sas.bridge.aliases import with_aliases
-from bambi_sas.design import defaults, landmarks, naming, priors, smooths, stateful
-from bambi_sas.design.atoms import Numbers
+from bambi_sas.design import defaults, naming, priors, stateful
 from bambi_sas.design.design import Design, Options
-from bambi_sas.design.groups import Group, Grouping
+from bambi_sas.design.groups import Grouping
 from bambi_sas.design.hsgp import Process
 from bambi_sas.design.scope import Scope
 from bambi_sas.design.smooths import Smooth
-from bambi_sas.design.splines import DEGREE, Spline
-from bambi_sas.design.terms import Constant, Fixed, Term
+from bambi_sas.design.splines import Spline
+from bambi_sas.design.terms import Constant, Term
 from bambi_sas.design.training import Training
 from bambi_sas.formula import namespace, text
-from bambi_sas.formula.expressions import Call, Node
 from bambi_sas.response import left_side, transforms
 from bambi_sas.storage import codec, rows
+from bambi_sas.storage.blurring import with_splines
 
 
 def migrate(
-    tree: xr.DataTree, own: Mapping[str, Any]
+    content: dict[str, Any], own: Mapping[str, Any]
 ) -> tuple[Design, Training, dict[str, xr.Dataset], list[str]]:
     """Return a file's design, rows and ArviZ groups, and any terms whose values have changed."""
+    tree = _as_tree(content)
     parts = codec.decode(json.loads(tree.attrs["model"]), own)
     design, training, sides = _read(
         parts["arguments"], rows.decode_frame(tree["training_data"].to_dataset())
@@ -59,6 +58,7 @@ def migrate(
         for name, node in tree.children.items()
         if name not in ("training_data", "smooths", "observed_data")
     }
+    _require_plausible(design, groups["posterior"])
     for term in design.groups:
         dim = next(iter(term.coords))
         design = design.with_grouping(
@@ -73,6 +73,21 @@ def migrate(
         groups,
         _changed(design, training, json.loads(tree.attrs["design_sums"])),
     )
+
+
+def _as_tree(content: dict[str, Any]) -> xr.DataTree:
+    children = {name: _as_tree(group) for name, group in content["groups"].items()}
+    return xr.DataTree(xr.Dataset(content["arrays"], attrs=content["attrs"]), children)
+
+
+def _require_plausible(design: Design, draws: xr.Dataset) -> None:
+    """Refuse draws that have been zeroed or overwritten: with no checksum, no more shows."""
+    for term in design.terms:
+        # Your own priors, and a process's high frequencies, may give values of any size.
+        if term.given is None and not isinstance(term, Process) and term.variable in draws:
+            sizes = np.abs(draws[term.variable].to_numpy())
+            if not sizes.min() > 1e-25 * sizes.max() > 1e-150:
+                raise ValueError(f"the draws of {term.variable!r} are damaged. Copy it again.")
 
 
 def _read(arguments: dict[str, Any], data: pd.DataFrame) -> tuple[Design, Training, learning.Sides]:
@@ -119,26 +134,9 @@ def _as_it_was(term: Term, basis: Any, scope: Scope) -> Term:
             term, splines=(Spline(basis["knots"].to_numpy()),), combinations=weights, pools=pools
         )
         term = term.measured(scope, ones, term.grams(scope, ones))
-    return _with_splines(
+    return with_splines(
         term, lambda call: scope.apply(lambda *a, **k: stateful.bs(*a, **k, blur=False), call)
     )
-
-
-def _with_splines(term: Term, change: Any) -> Term:
-    """Return a term with another state in each call of ``bs()``."""
-
-    def changed(node: Node) -> Node:
-        if not isinstance(node, Call):
-            return node
-        node = replace(node, args=tuple(map(changed, node.args)))
-        return (
-            replace(node, state=change(node)) if isinstance(node.state, stateful.Splines) else node
-        )
-
-    if not isinstance(term, Fixed | Group):
-        return term
-    atoms = (replace(a, node=changed(a.node)) if isinstance(a, Numbers) else a for a in term.atoms)
-    return replace(term, atoms=tuple(atoms))
 
 
 def _with_priors(design: Design, parts: dict[str, Any]) -> Design:
@@ -198,52 +196,3 @@ def _changed(design: Design, training: Training, saved: dict[str, list[float]]) 
         for name, pair in sums.items()
         if not np.allclose(pair, saved[name], rtol=0, atol=1e-9 * pair[0])
     ]
-
-
-def blurred(design: Design, training: Training) -> Design:
-    """Return a migrated design with no knot, and no centre of a prior, that is a training value."""
-    scope, terms = design.scope(training.frame), []
-
-    def moved(knots: np.ndarray, degree: int, x: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Return other knots, and the weights of their splines that best give the old ones."""
-        distinct = np.unique(x)
-        ends = np.where(np.isin(knots[[0, -1]], distinct), landmarks.ends(distinct), knots[[0, -1]])
-        inner = landmarks.between(distinct, knots[degree + 1 : -degree - 1])
-        new = np.sort(np.concatenate([np.repeat(ends, degree + 1), inner]))
-        points = np.interp(
-            np.linspace(0, 1, 20 * len(knots)),
-            np.linspace(0, 1, len(np.unique(knots))),
-            np.unique(knots),
-        )
-        old, fresh = (
-            BSpline.design_matrix(points, k, degree, extrapolate=True).toarray()
-            for k in (knots, new)
-        )
-        return new, np.linalg.lstsq(fresh, old)[0]
-
-    def blurred_bs(call: Call) -> stateful.Splines:
-        knots, change = moved(call.state.knots, call.state.degree, scope.value(call.args[0]))
-        return stateful.Splines(knots, call.state.degree, change @ call.state.weights)
-
-    values = np.unique(training.seen.modelled)
-    for term in design.terms:
-        if isinstance(term, Smooth):
-            knots, change = moved(
-                term.splines[0].knots, DEGREE, smooths.argument(term.plan, term.nodes[0], scope)
-            )
-            term = replace(term, splines=(Spline(knots),), combinations=change @ term.combinations)
-        elif (
-            term.parameter == "mu"
-            and "mu" in getattr(term.default, "args", ())
-            and np.any(term.default.args["mu"])
-        ):
-            prior = type(term.default)(term.default.name, **term.default.args)
-            linked = np.unique(defaults.linked_response(design, training.seen))
-            prior.update(
-                mu=landmarks.between(
-                    linked if np.isfinite(linked).all() else values, prior.args["mu"]
-                )
-            )
-            term = replace(term, default=prior)
-        terms.append(_with_splines(term, blurred_bs))
-    return replace(design, terms=tuple(terms), holds_values=False)

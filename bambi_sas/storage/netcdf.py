@@ -35,11 +35,13 @@ def _create(group: h5py.Group, name: str, values: np.ndarray) -> h5py.Dataset:
     return group.create_dataset(name, data=values.view(stored))
 
 
-def read(group: h5py.Group, manifest: dict[str, Any]) -> xr.Dataset:
-    """Undo `write`."""
+def read(group: h5py.Group, manifest: dict[str, Any], most_bytes: int) -> xr.Dataset:
+    """Undo `write`, which makes no array larger than its file of ``most_bytes``."""
     variables, coords = {}, {}
     for name, (dims, dtype, attrs, is_coordinate) in manifest["variables"].items():
-        array = group[name].asstr() if dtype == "U" else group[name]
+        if (array := group[name]).nbytes > most_bytes:
+            raise OSError("an array is larger than its file")
+        array = array.asstr() if dtype == "U" else array
         variable = xr.Variable(dims, np.asarray(array[()]).astype(dtype, copy=False), attrs)
         if is_coordinate:
             coords[name] = variable

@@ -2,6 +2,7 @@
 
 import html
 
+import numpy as np
 import pandas as pd
 
 from bambi_sas import _messages
@@ -30,6 +31,17 @@ def holdings(design: Design, has_rows: bool) -> str:
     )
 
 
+def small_groups(design: Design, saved: Design, named: list[str]) -> str:
+    """Say how many groups of the ``named`` factors were too small to be saved, if any were."""
+    counts = {
+        name: np.count_nonzero(grouping.sizes) - len(saved.groupings[name].levels)
+        for name, grouping in design.groupings.items()
+        if name in named
+    }
+    listed = ", ".join(f"{count:,} of {name!r}" for name, count in counts.items() if count)
+    return listed and f" Groups of under {privacy.LEAST_GROUP_ROWS} rows stay out: {listed}."
+
+
 def _groups(design: Design) -> dict[str, list[str]]:
     fields: dict[str, list[str]] = {"Groups": [], "Adapted": []}
     for name, grouping in design.groupings.items():
@@ -39,7 +51,7 @@ def _groups(design: Design) -> dict[str, list[str]]:
         if any(isinstance(block, Correlated) for block in priors):
             line += ", correlated effects" + ", and independent ones" * (len(priors) > 1)
         elif sum(term.width for term in own) > 1:
-            line += f", independent effects; (x|p|{name}) correlates them"
+            line += ", independent effects"
         fields["Groups"].append(line)
         fields["Adapted"] += [f"{name}: {_messages.listing(grouping.adapted)}"] * bool(
             grouping.adapted

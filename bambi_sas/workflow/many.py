@@ -53,7 +53,7 @@ def fit_many(
     data : pandas.DataFrame or polars.DataFrame
     outcomes : iterable of str
     executor : concurrent.futures.Executor, optional
-        Such as a Dask client's ``get_executor()``. Each fit then takes one core. By default, the
+        Or a Dask client. Each fit then takes one core. By default, the
         fits share this machine's cores, or ``cores`` of them.
     directory : str or path, optional
         Save each fit here, with its rows, as it finishes. A fit that is already there, of the same
@@ -211,6 +211,7 @@ def _file_name(
     rows = pd.util.hash_pandas_object(training.frame).to_numpy().tobytes()
     # What is learnt follows from the rest, and its last digits may differ between processors.
     asked = [
+        storage.VERSION,
         design.formulas,
         design.response,
         design.links,

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import json
+import shutil
 import tempfile
 import threading
 import weakref
@@ -20,7 +21,7 @@ from bambi_sas.workflow.fit import Fit, contents_of, fit_of
 
 type Fetch = Callable[[], Fit]
 
-_MOST_BYTES_IN_MEMORY = 1.5e8
+_MOST_BYTES_IN_MEMORY = 150_000_000
 _INDEX = "index.json"
 
 
@@ -82,16 +83,21 @@ def write_archive(
 
 
 class Archive:
-    """What `write_archive` wrote. The file stays open, so replacing it changes nothing here."""
+    """A copy of what `write_archive` wrote, so that the file itself can be replaced or deleted."""
 
     def __init__(self, path: Path, own: Mapping[str, Any]) -> None:
-        self._path, self._own, file = path, own, path.open("rb")
+        self._path, self._own = path, own
+        file = tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY)  # noqa: SIM115
         weakref.finalize(self, file.close)
+        with path.open("rb") as source:
+            shutil.copyfileobj(source, file)
         about = {}
-        with contextlib.suppress(zipfile.BadZipFile, KeyError):
+        with contextlib.suppress(zipfile.BadZipFile, KeyError, ValueError):
             if files.is_sealed(file):
                 self._archive = zipfile.ZipFile(file)
-                about = json.loads(self._archive.read(_INDEX))
+                # We compress nothing, so a member that would unpack to more is not ours.
+                if all(x.compress_type == zipfile.ZIP_STORED for x in self._archive.infolist()):
+                    about = json.loads(self._archive.read(_INDEX))
         if not about:
             raise files.damaged(path)
         self.errors: dict[str, str] = about["errors"]
