@@ -1,11 +1,13 @@
 """Wording shared by errors and warnings."""
 
+import contextlib
 import difflib
 import functools
 import logging
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +19,26 @@ log = logging.getLogger("bambi_sas")
 _NOT_THE_USERS = (f"{Path(__file__).parent}{os.sep}", functools.__file__.removesuffix(".py"))
 
 
+_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
+
+
 def warn(message: str) -> None:
     """Warn, pointing at the user's line."""
-    warnings.warn(message, UserWarning, stacklevel=2, skip_file_prefixes=_NOT_THE_USERS)
+    if (collected := _collected.get()) is None:
+        warnings.warn(message, UserWarning, stacklevel=2, skip_file_prefixes=_NOT_THE_USERS)
+    else:
+        collected.append(message)
+
+
+@contextlib.contextmanager
+def collecting() -> Iterator[list[str]]:
+    """Keep this thread's warnings in a list. ``warnings.catch_warnings`` is not thread-safe."""
+    collected: list[str] = []
+    token = _collected.set(collected)
+    try:
+        yield collected
+    finally:
+        _collected.reset(token)
 
 
 def rows(count: int | np.integer) -> str:

@@ -1,6 +1,7 @@
 import multiprocessing
 import os
 import signal
+import time
 from concurrent.futures import CancelledError, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
@@ -11,6 +12,7 @@ from distributed import Client
 from helpers import estimate, linear_rows
 
 import bambi_sas as sas
+from bambi_sas import _messages
 from bambi_sas.workflow import jobs
 
 GOOD = ["y", "../a`b & c~", "Y"]
@@ -242,3 +244,24 @@ def test_training_rows_keep_their_order_when_outcomes_drop_different_ones():
     data = ROWS.set_axis([f"r{i}" for i in range(len(ROWS))]).copy()
     data.loc["r0", "y"] = data.loc["r7", "Y"] = np.nan
     assert list(many(["y", "Y"], data, dropna=True).zscores().index) == list(data.index)
+
+
+def test_one_warning_serves_all_outcomes():
+    data = ROWS.assign(y=ROWS.y.mask(ROWS.index < 3))
+    fits = sas.fit_many("v ~ s(x, k=5)", data, GOOD, family="gaussian", dropna=True, random_seed=1)
+    with pytest.warns(UserWarning, match="outside its training range") as said:
+        fits.evaluate(ROWS.assign(x=ROWS.x.mask(ROWS.index == 5, 50)))
+    assert len(said) == 1
+
+
+def test_a_dask_client_is_an_executor_and_its_threads_lose_no_warning():
+    def job(name):
+        time.sleep(0.05)
+        _messages.warn(f"Column {name!r} is odd.")
+        time.sleep(0.05)
+
+    names, options = [f"y{i}" for i in range(6)], {"processes": False, "dashboard_address": None}
+    with Client(n_workers=1, threads_per_worker=2, **options) as client, pytest.warns() as said:
+        found = dict(jobs.run("", names, lambda n: jobs.Job(job, (n,), 0), client, 1, False))
+    assert found == dict.fromkeys(names)
+    assert sum("is odd" in str(each.message) for each in said) == 6

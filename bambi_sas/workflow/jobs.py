@@ -1,10 +1,18 @@
 """Do one job for each of many outcomes, on any executor. One that fails never stops the others."""
 
 import contextlib
+import operator
+import re
 import uuid
-import warnings
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    CancelledError,
+    Executor,
+    Future,
+    ThreadPoolExecutor,
+    wait,
+)
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +25,8 @@ from bambi_sas._threads import stoppable_pool
 # Each job that waits holds its own rows or draws.
 _MOST_WAITING_BYTES = 3e8
 _LEAST_WAITING = 4
+# A quoted name, which is kept; or a count of rows, or an end of a range.
+_NUMBERS = re.compile(r"('[^']*')|[\d,]+ (?:of [\d,]+ )?rows?|\S+ to \S+\d,")
 
 
 @dataclass(frozen=True)
@@ -42,20 +52,23 @@ class Failure:
         return cls(str(error) if is_refusal else f"{type(error).__name__}: {error}", is_refusal)
 
 
+def _done(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, list[str]]:
+    """Return a job's result or its `Failure`, and its warnings."""
+    with _messages.collecting() as said:
+        try:
+            return function(*arguments), said
+        except CancelledError:
+            raise
+        except Exception as error:
+            return Failure.of(error), said
+
+
 def _elsewhere(job: bytes, _nonce: str) -> bytes:
     """Do a pickled job. Only bytes travel, since Dask hangs on a result that it can't unpickle.
 
     The nonce keeps Dask from answering with an earlier call's error.
     """
-    with warnings.catch_warnings(record=True) as said:
-        try:
-            function, arguments = cloudpickle.loads(job)
-            result = function(*arguments)
-        except Exception as error:
-            result = Failure.of(error)
-    return cloudpickle.dumps(
-        (result, [str(each.message) for each in said if each.category is UserWarning])
-    )
+    return cloudpickle.dumps(_done(lambda: operator.call(*cloudpickle.loads(job)), ()))
 
 
 def run(
@@ -72,18 +85,25 @@ def run(
     threads share the work.
     """
     pending: dict[Future, tuple[str, float]] = {}
+    # A Dask client has the methods of an executor, but its futures are of another kind.
+    executor = getattr(executor, "get_executor", lambda: executor)()
     is_local = executor is None or isinstance(executor, ThreadPoolExecutor)
+    warned: set[str] = set()
+
+    def warn_once(messages: list[str]) -> None:
+        for message in messages:
+            # Outcomes with different gaps count different rows in what is the same warning.
+            if (gist := _NUMBERS.sub(r"\1", message)) not in warned:
+                warned.add(gist)
+                _messages.warn(message)
 
     def finished(futures: Iterable[Future]) -> Iterator[tuple[str, Any]]:
         for future in list(futures):
             try:
-                result, said = (
-                    (future.result(), []) if is_local else cloudpickle.loads(future.result())
-                )
+                result, said = future.result() if is_local else cloudpickle.loads(future.result())
             except Exception as error:
                 result, said = Failure.of(error), []
-            for message in said:
-                _messages.warn(message)
+            warn_once(said)
             advance(1)
             yield pending.pop(future)[0], result
 
@@ -92,19 +112,14 @@ def run(
         pool = executor or stack.enter_context(stoppable_pool(workers))
         stack.callback(lambda: [future.cancel() for future in pending])
         for outcome in outcomes:
+            job, said = _done(prepare, (outcome,))
+            warn_once(said)
             try:
-                job = prepare(outcome)
-                if isinstance(job, Job):
-                    call = (
-                        (job.function, *job.arguments)
-                        if is_local
-                        else (
-                            _elsewhere,
-                            cloudpickle.dumps((job.function, job.arguments)),
-                            uuid.uuid4().hex,
-                        )
-                    )
-                    pending[pool.submit(*call)] = outcome, job.size
+                if isinstance(job, Job) and is_local:
+                    pending[pool.submit(_done, job.function, job.arguments)] = outcome, job.size
+                elif isinstance(job, Job):
+                    pickled = cloudpickle.dumps((job.function, *job.arguments))
+                    pending[pool.submit(_elsewhere, pickled, uuid.uuid4().hex)] = outcome, job.size
             except Exception as error:
                 job = Failure.of(error)
             if not isinstance(job, Job):
