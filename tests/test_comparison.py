@@ -3,7 +3,7 @@ import bambi as bmb
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import brm, estimate, linear_rows
+from helpers import brm, linear_rows
 from scipy import special, stats
 
 import bambi_sas as sas
@@ -95,11 +95,34 @@ def test_bad_pareto_k_points_to_kfold():
         brm("y ~ x", data, family="gaussian").loo()
 
 
-def test_zeros_under_sqrt_fit_but_have_no_loo():
-    fit = brm("sqrt(y) ~ x", ROWS.assign(y=Y.where(ROWS.index > 2, 0)), family="gaussian")
-    assert estimate(fit.centiles()).min() >= 0
+def test_a_few_zeros_under_sqrt_are_a_floor_and_otherwise_have_no_loo():
+    data = ROWS.assign(y=Y.where(ROWS.index > 2, 0))
+    assert np.isfinite(brm("sqrt(y) ~ x", data, family="gaussian").loo().elpd)
     with pytest.raises(ValueError, match="'y' is zero in 3 rows"):
-        fit.loo()
+        brm("exact(sqrt(y)) ~ x", data, family="gaussian").loo()
+
+
+def test_rows_whose_weights_leave_no_pareto_k_are_flagged():
+    data = ROWS[:30].assign(w=1e7)
+    with pytest.warns(UserWarning, match="unreliable for 30 rows"):
+        found = brm("weighted(y, w) ~ x", data, family="gaussian").loo()
+    assert (found.pareto_k > 0.7).all()
+
+
+def test_r2_follows_weights_and_refuses_censoring():
+    data = ROWS.assign(w=1 + 9 * (ROWS.x.abs() > 1), s=np.resize(["none", "right"], len(ROWS)))
+    fits = [
+        brm(formula, rows, family="gaussian")
+        for formula, rows in (
+            ("weighted(y, w) ~ x", data),
+            ("y ~ x", data.loc[data.index.repeat(data.w)]),
+        )
+    ]
+    weighted, repeated = (fit.model.r2_score(fit.idata, summary=False).mean() for fit in fits)
+    assert weighted == pytest.approx(repeated, abs=0.005)
+    fit = brm("censored(y, s) ~ x", data, family="gaussian")
+    with pytest.raises(ValueError, match="'y' is censored"):
+        fit.model.r2_score(fit.idata)
 
 
 @pytest.mark.filterwarnings("ignore:LOO is unreliable")

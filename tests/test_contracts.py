@@ -3,11 +3,13 @@
 import dataclasses
 import subprocess
 import sys
+import warnings
 
 import bambi as bmb
 import numpy as np
 import pymc as pm
 import pytest
+import xarray as xr
 from bambi.interpret.utils import get_model_covariates, resolve_target
 from helpers import brm, linear_rows
 from nutpie.compile_pymc import CompiledPyMCModel
@@ -66,6 +68,12 @@ def test_none_of_our_variables_shadow_the_users_names():
 def test_nutpies_model_takes_our_functions():
     fields = {field.name for field in dataclasses.fields(CompiledPyMCModel)}
     assert {"compiled_logp_func", "compiled_expand_func", "user_data"} <= fields
+
+
+def test_xarray_has_what_bambi_and_arviz_still_read():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)
+        assert list(xr.DataTree(xr.Dataset({"a": 1})).ds) == ["a"]
 
 
 def test_importing_changes_nothing_global():

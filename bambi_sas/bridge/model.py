@@ -26,7 +26,7 @@ from bambi_sas.bridge import (
 )
 from bambi_sas.bridge import idata as groups
 from bambi_sas.bridge.fitting import Sampled
-from bambi_sas.design import defaults, naming
+from bambi_sas.design import defaults
 from bambi_sas.design import priors as prior_tools
 from bambi_sas.design.design import Design, Options
 from bambi_sas.design.terms import Fixed, Term
@@ -351,13 +351,28 @@ class Model(bambi_internals.Base):
 
         Where heavy tails make the mean unusable, it is of the median, with a warning.
         """
-        posterior, frame = self._rows(idata, None, "error", "observed")
-        centre = xr.Dataset(
-            {naming.CENTRE: (("chain", "draw", ROW), groups.usable_centre(posterior, frame))}
-        )
-        observed = groups.observed(posterior, require_rows(self._training, "r2_score()"))
-        tree = xr.DataTree.from_dict({"posterior": centre, "observed_data": observed.to_dataset()})
-        return residual_r2(tree, pred_mean=naming.CENTRE, obs_name=observed.name, summary=summary)
+        seen = require_rows(self._training, "r2_score()").seen
+        if seen.status.any():
+            raise ValueError(
+                f"Column {self._design.response.column!r} is censored in "
+                f"{_messages.rows(np.count_nonzero(seen.status))}, whose residuals are not known, "
+                "so there is no R². Judge the fit by loo() or calibration()."
+            )
+        centre = groups.usable_centre(*self._rows(idata, None, "error", "observed"))
+        centre, observed = (_as_if_unweighted(x, seen.weights) for x in (centre, seen.values))
+        found = {
+            "posterior": xr.Dataset({"centre": (("chain", "draw", ROW), centre)}),
+            "observed_data": xr.Dataset({"y": (ROW, observed)}),
+        }
+        return residual_r2(xr.DataTree.from_dict(found), "centre", "y", summary=summary)
+
+
+def _as_if_unweighted(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return values whose plain variance, along the last axis, is in step with the weighted one."""
+    if np.ptp(weights) == 0:
+        return values
+    deviations = values - np.average(values, -1, weights, keepdims=True)
+    return np.concatenate([sign * np.sqrt(weights) * deviations for sign in (1, -1)], axis=-1)
 
 
 def parts_of(model: Model) -> tuple[Design, Training | None]:

@@ -165,6 +165,7 @@ def changed(request: Request, variable: Any, ratio: bool) -> Any:
     """Return `Fit.effects`."""
     design, frame = request.posterior.design, request.frame
     name, values = settings_of(design, variable)
+    _require_no_copies(design, frame, name)
     if values is None:
         step = _step(design, frame, name)
         frames = _either_side(frame, name, step)
@@ -193,6 +194,25 @@ def changed(request: Request, variable: Any, ratio: bool) -> Any:
     # A difference of two moments that don't exist is no number either.
     change = np.where(np.isinf(found[:, 1:]) | np.isinf(found[:, :1]), np.inf, change)
     return request.result(posterior, cells, change, contrasts)
+
+
+def _require_no_copies(design: Design, frame: pd.DataFrame, name: str) -> None:
+    """Refuse to change a variable while a column that was computed from it stays behind."""
+    copies, x = list(design.columns[name].followers), frame[name]
+    if design.columns[name].is_continuous and x.nunique() > 4:
+        powers = np.vander((x - x.mean()) / x.std(), 4)
+        for other in (
+            n for n in design.predictors if n != name and design.columns[n].is_continuous
+        ):
+            y = frame[other].to_numpy(float)
+            misfit = y - powers @ np.linalg.lstsq(powers, y)[0]
+            copies += [other] if misfit.std() < 1e-6 * y.std() else []
+    if copies:
+        raise ValueError(
+            f"Column {copies[0]!r} follows from {name!r}, so one can't change while the other "
+            f"stays. Compute it in the formula instead, as in I({name}**2) or scale({name}), and "
+            "fit again."
+        )
 
 
 def _step(design: Design, frame: pd.DataFrame, name: str) -> float:
