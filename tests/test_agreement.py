@@ -8,8 +8,8 @@ from helpers import linear_rows
 from pymc.model.transform.conditioning import remove_value_transforms
 
 import bambi_sas as sas
-from bambi_sas.bridge import fitting
 from bambi_sas.bridge.model import parts_of
+from bambi_sas.engine import fitting
 from bambi_sas.engine.density import Density
 from bambi_sas.posterior import predictors, quantities
 from bambi_sas.posterior.posterior import Posterior

@@ -76,7 +76,7 @@ def test_the_private_names_of_bambi_and_formulae_each_have_one_module():
     private = users(lambda name: name.partition(".")[0] == "bambi" and name not in public)
     assert private == {"bambi_sas.bridge.bambi_internals"}
     assert users(lambda name: name.partition(".")[0] == "formulae") == {
-        "bambi_sas.bridge.formulae_internals"
+        "bambi_sas.learning.formulae_internals"
     }
 
 

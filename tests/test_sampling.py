@@ -14,13 +14,12 @@ from helpers import brm, estimate, fit_at, flat, linear_rows
 from scipy import special, stats
 
 import bambi_sas as sas
-from bambi_sas.bridge import advice, fitting
 from bambi_sas.bridge.model import parts_of
-from bambi_sas.engine import funnels
+from bambi_sas.engine import advice, fitting, funnels
 from bambi_sas.engine.density import Density
-from bambi_sas.engine.diagnostics import Diagnostics
 from bambi_sas.engine.functions import Function
 from bambi_sas.native import compiler
+from bambi_sas.posterior.diagnostics import Diagnostics
 from bambi_sas.workflow.fit import contents_of
 
 

@@ -1,1 +1,1 @@
-"""`Model` and the families as Bambi's, and all use of its and formulae's internals."""
+"""All that adapts to Bambi: `Model`, `bf`, the families, and the use of its internals."""

@@ -2,8 +2,8 @@
 
 import bambi as bmb
 
-from bambi_sas.bridge import right_side
 from bambi_sas.formula import text
+from bambi_sas.learning import right_side
 
 
 class _Formula(bmb.Formula):

@@ -13,26 +13,17 @@ import xarray as xr
 from arviz_stats import residual_r2
 
 from bambi_sas import _messages
-from bambi_sas.bridge import (
-    advice,
-    aliases,
-    bambi_internals,
-    families,
-    fitting,
-    formulas,
-    graph,
-    learning,
-    printing,
-)
-from bambi_sas.bridge import idata as groups
-from bambi_sas.bridge.fitting import Sampled
-from bambi_sas.design import defaults
+from bambi_sas.bridge import bambi_internals, families, formulas, graph
+from bambi_sas.design import defaults, printing
 from bambi_sas.design import priors as prior_tools
 from bambi_sas.design.design import Design, Options
 from bambi_sas.design.terms import Fixed, Term
 from bambi_sas.design.training import Training
-from bambi_sas.engine import settings, target
+from bambi_sas.engine import advice, fitting, settings, target
+from bambi_sas.engine.fitting import Sampled
 from bambi_sas.formula import frames, namespace
+from bambi_sas.learning import aliases, learning
+from bambi_sas.posterior import idata as groups
 from bambi_sas.posterior import predictors
 from bambi_sas.posterior.posterior import ROW, Posterior
 

@@ -1,1 +1,1 @@
-"""Distributions: their maths, their vectorised kernels and their PyMC classes."""
+"""Distributions: their vectorised kernels, and the laws that are used after sampling."""

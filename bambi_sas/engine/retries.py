@@ -8,7 +8,7 @@ import numpy as np
 
 from bambi_sas.engine import funnels
 from bambi_sas.engine.density import Density
-from bambi_sas.engine.diagnostics import SHORT_RUN, Diagnostics
+from bambi_sas.posterior.diagnostics import SHORT_RUN, Diagnostics
 
 _MOST_RETRIES = 3
 _TUNE = 500

@@ -11,12 +11,12 @@ import numpy as np
 from bambi_sas import _messages, _threads
 from bambi_sas.engine import funnels, modes, nuts, surrogate
 from bambi_sas.engine.density import Density
-from bambi_sas.engine.diagnostics import Diagnostics, diagnose
 from bambi_sas.engine.nuts import Run
 from bambi_sas.engine.retries import Attempt
 from bambi_sas.engine.settings import Settings
 from bambi_sas.engine.surrogate import Surrogate
 from bambi_sas.engine.whitening import refine
+from bambi_sas.posterior.diagnostics import Diagnostics, diagnose
 
 # Up to this many rows, small steps are both cheap and often needed.
 _FEW_ROWS = 500

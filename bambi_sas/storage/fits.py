@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import h5py
 import xarray as xr
 
-from bambi_sas.bridge import idata
-from bambi_sas.bridge.fitting import Sampled
 from bambi_sas.design.design import Design
 from bambi_sas.design.training import Training
-from bambi_sas.engine.diagnostics import Diagnostics
+from bambi_sas.engine.fitting import Sampled
+from bambi_sas.posterior import idata
+from bambi_sas.posterior.diagnostics import Diagnostics
 from bambi_sas.posterior.posterior import Posterior
 from bambi_sas.storage import (
     blurring,

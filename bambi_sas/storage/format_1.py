@@ -13,8 +13,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bambi_sas.bridge import coding, families, formulae_internals, learning
-from bambi_sas.bridge.aliases import with_aliases
+from bambi_sas.bridge import families
 from bambi_sas.design import defaults, naming, priors, stateful
 from bambi_sas.design.design import Design, Options
 from bambi_sas.design.groups import Grouping
@@ -25,6 +24,8 @@ from bambi_sas.design.splines import Spline
 from bambi_sas.design.terms import Constant, Term
 from bambi_sas.design.training import Training
 from bambi_sas.formula import namespace, text
+from bambi_sas.learning import coding, formulae_internals, learning
+from bambi_sas.learning.aliases import with_aliases
 from bambi_sas.response import left_side, transforms
 from bambi_sas.storage import codec, rows
 from bambi_sas.storage.blurring import with_splines

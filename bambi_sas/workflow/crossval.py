@@ -14,8 +14,9 @@ from arviz_stats.base import array_stats
 
 from bambi_sas import _messages
 from bambi_sas._progress import progress
-from bambi_sas.bridge import learning, model
+from bambi_sas.bridge import model
 from bambi_sas.design.training import Training
+from bambi_sas.learning import learning
 from bambi_sas.native import pareto, special
 from bambi_sas.posterior import predictors, quantities, tables
 from bambi_sas.posterior.block import Block

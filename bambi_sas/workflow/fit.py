@@ -13,14 +13,14 @@ import xarray as xr
 from scipy import special
 
 from bambi_sas import _messages
-from bambi_sas.bridge import idata as arviz_groups
 from bambi_sas.bridge import model as models
-from bambi_sas.bridge.fitting import Sampled
 from bambi_sas.bridge.model import Model, require_rows
 from bambi_sas.design.training import kept_rows
-from bambi_sas.engine.diagnostics import Diagnostics
+from bambi_sas.engine.fitting import Sampled
 from bambi_sas.formula import frames
 from bambi_sas.posterior import adaptation, charts, gains, predictors, quantities, repeats, tables
+from bambi_sas.posterior import idata as arviz_groups
+from bambi_sas.posterior.diagnostics import Diagnostics
 from bambi_sas.posterior.quantities import Quantity
 from bambi_sas.storage import files, fits
 from bambi_sas.storage.fits import Contents

@@ -18,11 +18,11 @@ from bambi_sas.design.design import Design
 from bambi_sas.design.packed import Unpackable
 from bambi_sas.design.training import Training
 from bambi_sas.engine import density, target
-from bambi_sas.engine.diagnostics import Diagnostics, diagnose
 from bambi_sas.engine.sampler import Sampler
 from bambi_sas.engine.settings import Settings
 from bambi_sas.engine.suspects import suspects_of
 from bambi_sas.native import compiler
+from bambi_sas.posterior.diagnostics import Diagnostics, diagnose
 from bambi_sas.posterior.posterior import ROW, Posterior
 
 

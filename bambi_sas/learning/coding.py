@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from bambi_sas import _messages
-from bambi_sas.bridge import formulae_internals
 from bambi_sas.design import terms
 from bambi_sas.design.atoms import Atom, Factor, Numbers
 from bambi_sas.design.groups import Group, Grouping
@@ -18,6 +17,7 @@ from bambi_sas.design.smooths import Smooth
 from bambi_sas.design.terms import Fixed, Offset, Term
 from bambi_sas.formula.expressions import Call, Name, function_of
 from bambi_sas.formula.plans import FACTOR_CALLS, Part, Plan, uncoded
+from bambi_sas.learning import formulae_internals
 
 # The kinds of term that are one call.
 KINDS: dict[str, Any] = {"s": Smooth, "t2": Smooth, "hsgp": Process, "offset": Offset}

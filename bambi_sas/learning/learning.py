@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from bambi_sas import _messages, _threads
-from bambi_sas.bridge import checks, coding, names, right_side
 from bambi_sas.design import columns, defaults, naming, warping
 from bambi_sas.design.columns import Column
 from bambi_sas.design.design import Design, Options, tidy
@@ -18,6 +17,7 @@ from bambi_sas.design.training import Training, kept_rows
 from bambi_sas.formula import expressions, frames, text
 from bambi_sas.formula.expressions import Call, Name
 from bambi_sas.formula.plans import FACTOR_CALLS, OWN_BLOCK, Plan, uncoded
+from bambi_sas.learning import checks, coding, names, right_side
 from bambi_sas.response import left_side
 from bambi_sas.response.families import FAMILIES
 from bambi_sas.response.links import LINKS, Link

@@ -9,12 +9,12 @@ import pymc as pm
 import xarray as xr
 
 from bambi_sas import _messages
-from bambi_sas.bridge.fitting import Sampled
-from bambi_sas.bridge.lazy import on_demand
 from bambi_sas.design import blocks, naming
 from bambi_sas.design.training import Training
+from bambi_sas.engine.fitting import Sampled
 from bambi_sas.native import order
 from bambi_sas.posterior import predictors, quantities
+from bambi_sas.posterior.lazy import on_demand
 from bambi_sas.posterior.posterior import ROW, Posterior, moved_intercepts
 from bambi_sas.posterior.quantities import Compute
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bambi_sas.bridge import formulae_internals
-from bambi_sas.bridge.coding import KINDS
 from bambi_sas.design.stateful import LEARNERS
 from bambi_sas.formula import expressions, frames, namespace
 from bambi_sas.formula.expressions import Call, Name
 from bambi_sas.formula.plans import FACTOR_CALLS, Plan
+from bambi_sas.learning import formulae_internals
+from bambi_sas.learning.coding import KINDS
 
 type Lookup = Callable[[str], Any]
 

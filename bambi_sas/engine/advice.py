@@ -3,15 +3,15 @@
 import numpy as np
 
 from bambi_sas import _messages
-from bambi_sas.bridge import checks
 from bambi_sas.design import scales
 from bambi_sas.design.design import readable
 from bambi_sas.design.smooths import Smooth
 from bambi_sas.design.terms import Fixed
 from bambi_sas.design.training import Training
-from bambi_sas.engine.diagnostics import SHORT_RUN, Diagnostics
+from bambi_sas.learning import checks
 from bambi_sas.posterior import predictors
 from bambi_sas.posterior.block import Block
+from bambi_sas.posterior.diagnostics import SHORT_RUN, Diagnostics
 from bambi_sas.posterior.posterior import Posterior
 from bambi_sas.response import detection
 

@@ -10,13 +10,13 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from bambi_sas.bridge import formulae_internals
-from bambi_sas.bridge.coding import KINDS
-from bambi_sas.bridge.formulae_internals import expr
 from bambi_sas.formula import expressions
 from bambi_sas.formula.expressions import STRING, Call, Name, function_of
 from bambi_sas.formula.plans import OWN_BLOCK, Part, Plan
 from bambi_sas.formula.text import NAME, QUOTED, unquote
+from bambi_sas.learning import formulae_internals
+from bambi_sas.learning.coding import KINDS
+from bambi_sas.learning.formulae_internals import expr
 
 # Stands, among the terms of a sum, for "no intercept".
 _NONE = Plan(block="0")

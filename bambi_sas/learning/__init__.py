@@ -1,0 +1,1 @@
+"""From formulas and rows to a `Design`, and the checks that refuse what would mislead."""
