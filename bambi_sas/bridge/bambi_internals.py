@@ -1,22 +1,21 @@
 """All use of Bambi's internals. ``tests/test_contracts.py`` holds Bambi to it."""
 
-import contextlib
-import sys
-import warnings
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
 import bambi as bmb
 import numpy as np
-import pymc as pm
 from bambi import terms as bambi_terms
-from bambi.backend.pymc import PyMCModel
 from bambi.defaults import get_builtin_family
 from bambi.defaults.families import BUILTIN_FAMILIES as BUILTIN_FAMILIES
 from bambi.families.univariate import Gaussian as Gaussian
+from bambi.interpret import effects as interpret
+from bambi.interpret.utils import TargetInfo
 from bambi.model_components import ConstantComponent, DistributionalComponent
 
+from bambi_sas.bridge import priors
 from bambi_sas.design import naming
 from bambi_sas.design.design import Design
 from bambi_sas.design.groups import Group
@@ -25,46 +24,28 @@ from bambi_sas.design.terms import Offset, Term
 built_in_family = get_builtin_family
 
 
-def is_called_by(module: str, depth: int = 1) -> bool:
-    """Say whether the caller of the calling function is in one of Bambi's modules.
-
-    Bambi has no hook by which a family or a model could answer one of its tools differently.
-    """
-    return sys._getframe(depth + 1).f_globals.get("__name__", "").startswith(module)
+# The kind of prediction by which `bmb.interpret` asks our model for the response's centres.
+CENTRES = "response_centres"
 
 
-class _Likelihood(bmb.Likelihood):
-    """``bmb.interpret`` takes the parent for the mean, so to it the parent is another variable."""
-
-    @property
-    def parent(self) -> str:
-        return naming.CENTRE if is_called_by("bambi.interpret") and self.is_ours else self._parent
-
-    @parent.setter
-    def parent(self, value: str) -> None:
-        self._parent = value
-
-    @property
-    def is_ours(self) -> bool:
-        # The family may also have been lent to a plain Bambi model.
-        model = sys._getframe(2).f_locals.get("model")
-        return isinstance(getattr(model, "parameters", None), _Parameters)
+def link_functions(link: bmb.Link) -> tuple[Callable[..., Any], ...]:
+    """Return a link, its inverse, and that inverse for graphs: as ``bmb.Link`` takes them."""
+    return link.link, link.linkinv, link.linkinv_backend
 
 
-def for_our_model(family: bmb.Family) -> bmb.Family:
-    """Return a family of which ``bmb.interpret`` will show the response, not the location."""
-    old = family.likelihood
-    family.likelihood = _Likelihood(old.name, old.params, old.parent, old.dist)
-    return family
+class LinkScaled(Gaussian):
+    """A family whose default priors, in plain Bambi, follow the response on its link's scale."""
 
 
-class _Parameters(dict):
-    """Lets ``bmb.interpret`` take ``target="median"``."""
+class _Scaler(bmb.models.PriorScaler):
+    """Bambi's own takes the response as it is, or not at all."""
 
-    def __missing__(self, name: str) -> Any:
-        if name != "median":
-            raise KeyError(name)
-        return SimpleNamespace(alias=naming.MEDIAN)
+    def __init__(self, model: bmb.Model) -> None:
+        super().__init__(model)
+        if isinstance(model.family, LinkScaled) and model.family.name != "sinhasinh":
+            values = np.reshape(self.response_term.data, (len(model.data), -1))[:, 0]
+            linked = model.family.link["mu"].link(values)
+            self.response_mean, self.response_std = np.mean(linked), np.std(linked)
 
 
 class _View:
@@ -73,7 +54,7 @@ class _View:
     categorical, levels, term = False, None, None
 
     def __init__(self, ours: Term, columns: Callable[[Term], np.ndarray]) -> None:
-        self._ours, self._columns, self._prior = ours, columns, ours.prior
+        self._ours, self._columns, self._prior = ours, columns, priors.as_bambis(ours.prior)
         self._alias = None if ours.label == self.name else ours.label
 
     @property
@@ -128,10 +109,12 @@ class Base(bmb.Model):
 
     @property
     def _components(self) -> dict[str, Any]:
-        design, found = self._design, _Parameters()
+        design, found = self._design, {}
         for name in design.roles:
             if name in design.constants:
-                found[name] = ConstantComponent(name, design.constants[name].prior, self)
+                found[name] = ConstantComponent(
+                    name, priors.as_bambis(design.constants[name].prior), self
+                )
                 label = design.constants[name].label
             else:
                 nothing = SimpleNamespace(common=None, group=None)
@@ -153,19 +136,16 @@ class Base(bmb.Model):
         )
 
 
-def backend_for(graph: pm.Model, by_row: list[str]) -> PyMCModel:
-    """Return Bambi's runner of inference methods. The variables ``by_row`` are not to be kept."""
-    backend = PyMCModel()
-    backend.model = graph
-    backend.spec = SimpleNamespace(
-        family=SimpleNamespace(likelihood=SimpleNamespace(params=by_row))
-    )
-    return backend
+def _target_of(model: Base, target: str) -> TargetInfo:
+    """Tell `bmb.interpret` where the mean and the median are: it would take ``mu`` for the mean."""
+    if target not in ("mean", "median"):
+        return interpret.resolve_target.dispatch(object)(model, target)
+    name = naming.CENTRE if target == "mean" else naming.MEDIAN
+    label = model._design.labels[""] if target == "mean" else name
+    return TargetInfo(label, name, "posterior", CENTRES)
 
 
-@contextlib.contextmanager
-def without_deprecation_noise() -> Iterator[None]:
-    """Hide xarray's warning about an attribute that Bambi reads: users can do nothing."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "DataTree.ds is deprecated", FutureWarning)
-        yield
+# Bambi has no hook for either, so we add two. Neither changes what it does for any other model.
+bmb.models.PriorScaler = _Scaler
+interpret.resolve_target = functools.singledispatch(interpret.resolve_target)
+interpret.resolve_target.register(Base, _target_of)

@@ -1,20 +1,20 @@
 """Our families as Bambi's, and Bambi's as ours."""
 
-import copy
 from collections.abc import Mapping
 from typing import Any
 
 import bambi as bmb
-import numpy as np
-import pymc as pm
 
 from bambi_sas import _messages
-from bambi_sas.bridge import bambi_internals
-from bambi_sas.design import priors
-from bambi_sas.distribution.shrinkage import narrow_start
+from bambi_sas.bridge import bambi_internals, priors
+from bambi_sas.design.prior import Prior
+from bambi_sas.design.priors import describe
+from bambi_sas.graphs.families import GRAPHS, inverse_link
+from bambi_sas.graphs.shrinkage import narrow_start
 from bambi_sas.response.families import FAMILIES
 from bambi_sas.response.links import LINKS, Link
 
+type FamilyLike = str | bmb.Family
 type Links = str | Mapping[str, str | bmb.Link] | None
 
 _HURDLE = "Give any family a hurdle with the formula 'hu ~ 1'."
@@ -40,8 +40,8 @@ _ELSEWHERE = {
 }
 
 
-class OwnFamily(bambi_internals.Gaussian):
-    """One of ours. Bambi scales priors to the response only for subclasses of its Gaussian."""
+class OwnFamily(bambi_internals.LinkScaled):
+    """One of ours."""
 
     @property
     def SUPPORTED_LINKS(self) -> dict[str, list[str]]:
@@ -67,23 +67,11 @@ class OwnFamily(bambi_internals.Gaussian):
         """The parameters after ``mu``, in an order that is the same in every process."""
         return list(FAMILIES[self.name].roles)[1:]
 
-    def get_data(self, response: Any) -> np.ndarray:
-        """Give Bambi's scaler of priors the response on the scale of a log link."""
-        values = response.term.data
-        if self.name == "sinhasinh" or not bambi_internals.is_called_by("bambi.priors", depth=2):
-            return values
-        return self.link["mu"].link(np.reshape(values, (len(values), -1))[:, 0])
-
     def transform_backend_kwargs(self, kwargs: dict[str, Any]) -> dict[str, Any]:
         """Narrow the jitter of plain Bambi's start, from whose edges some chains never return."""
         if "observed" in kwargs:
-            model = pm.modelcontext(None)
             names = self.auxiliary_parameters + ["mu"] * (self.name != "sinhasinh")
-            narrow_start(
-                model,
-                [kwargs[name] for name in names if kwargs[name] in model.deterministics],
-                0.01,
-            )
+            narrow_start([kwargs[name] for name in names], 0.01)
         return kwargs
 
 
@@ -92,10 +80,8 @@ def _usual_links(name: str) -> dict[str, str]:
 
 
 def _own(name: str, link: Links) -> bmb.Family:
-    record = FAMILIES[name]
-    likelihood = bmb.Likelihood(
-        record.distribution.__name__, list(record.roles), "mu", dist=record.distribution
-    )
+    record, distribution = FAMILIES[name], GRAPHS[name].distribution
+    likelihood = bmb.Likelihood(distribution.__name__, list(record.roles), "mu", dist=distribution)
     family = OwnFamily(name, likelihood, link)
     defaults = {"sigma": bmb.Prior("HalfNormal", sigma=1)}
     for parameter, role in record.roles.items():
@@ -171,9 +157,7 @@ def stock(name: str) -> bmb.Family:
     return family
 
 
-def read(
-    family: str | bmb.Family, link: Links
-) -> tuple[str, dict[str, Link], dict[str, bmb.Prior]]:
+def read(family: str | bmb.Family, link: Links) -> tuple[str, dict[str, Link], dict[str, Prior]]:
     """Return a family's name, its links with ``link`` merged in, and any defaults set on it."""
     name = getattr(family, "name", family)
     if not isinstance(name, str) or name not in FAMILIES:
@@ -187,12 +171,8 @@ def read(
         if type(family) is not type(own):
             raise ValueError(f"This {name!r} is a custom family. Use it with bambi.Model.")
         own.link = _merged(own.link, family.link)
-        usual = {key: priors.describe(prior) for key, prior in own.default_priors.items()}
-        changed = {
-            k: copy.deepcopy(p)
-            for k, p in family.default_priors.items()
-            if priors.describe(p) != usual.get(k)
-        }
+        usual, given = (priors.as_ours(each.default_priors) for each in (own, family))
+        changed = {k: p for k, p in given.items() if describe(p) != describe(usual.get(k))}
     own.link = _merged(own.link, link)
     return (
         name,
@@ -205,15 +185,20 @@ def as_ours(link: bmb.Link) -> Link:
     """Return one of Bambi's links as ours."""
     if link.name == "softmax":
         raise ValueError("The softmax link is for categories. Use bambi.Model.")
-    return LINKS.get(link.name) or Link(link.name, link.link, link.linkinv, link.linkinv_backend)
+    return LINKS.get(link.name) or Link(link.name, *bambi_internals.link_functions(link))
+
+
+def with_our_links(names: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the user's own objects, with any of Bambi's links among them as ours."""
+    return {name: as_ours(x) if isinstance(x, bmb.Link) else x for name, x in names.items()}
 
 
 def as_bambis(name: str, links: Mapping[str, Link]) -> bmb.Family:
     """Return the family that a `Model` shows."""
     family = stock(name)
     family.link = {
-        p: bmb.Link(x.name, x.forward, x.inverse, x.inverse_graph)
+        p: bmb.Link(x.name, x.forward, x.inverse, inverse_link(x))
         for p, x in links.items()
         if p != "hu"
     }
-    return bambi_internals.for_our_model(family)
+    return family

@@ -5,6 +5,8 @@ import bambi as bmb
 from bambi_sas.formula import text
 from bambi_sas.learning import right_side
 
+type FormulaLike = str | bmb.Formula
+
 
 class _Formula(bmb.Formula):
     def check_additional(self, additional: str) -> None:
@@ -46,6 +48,7 @@ def bf(main: str, *others: str) -> bmb.Formula:
     return unchecked(*formulas)
 
 
-def as_formula(formula: str | bmb.Formula) -> bmb.Formula:
-    """Return a checked copy of a formula, or of a string."""
-    return bf(*formula.get_all_formulas()) if isinstance(formula, bmb.Formula) else bf(formula)
+def texts_of(formula: FormulaLike) -> list[str]:
+    """Return the main formula and any others, checked, as text."""
+    given = formula.get_all_formulas() if isinstance(formula, bmb.Formula) else [formula]
+    return bf(*given).get_all_formulas()

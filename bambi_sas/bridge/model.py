@@ -3,32 +3,31 @@
 import functools
 import inspect
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import bambi as bmb
 import numpy as np
 import pandas as pd
-import pymc as pm
 import xarray as xr
 from arviz_stats import residual_r2
 
 from bambi_sas import _messages
-from bambi_sas.bridge import bambi_internals, families, formulas, graph
+from bambi_sas.bridge import bambi_internals, families, formulas
+from bambi_sas.bridge.priors import as_ours
 from bambi_sas.design import defaults, printing
 from bambi_sas.design import priors as prior_tools
 from bambi_sas.design.design import Design, Options
 from bambi_sas.design.terms import Fixed, Term
-from bambi_sas.design.training import Training
-from bambi_sas.engine import advice, fitting, settings, target
-from bambi_sas.engine.fitting import Sampled
+from bambi_sas.design.training import Training, require_rows
+from bambi_sas.engine import fitting
 from bambi_sas.formula import frames, namespace
+from bambi_sas.graphs import model as graph
+from bambi_sas.graphs import sampling
 from bambi_sas.learning import aliases, learning
 from bambi_sas.posterior import idata as groups
 from bambi_sas.posterior import predictors
 from bambi_sas.posterior.posterior import ROW, Posterior
-
-# Keywords of `Model.fit` that say what to do with the draws.
-_AFTERWARDS = ("inference_method", "omit_offsets", "include_response_params", "include_mean")
 
 
 class Model(bambi_internals.Base):
@@ -83,7 +82,7 @@ class Model(bambi_internals.Base):
         scope = {**namespace.callers_scope(), **(extra_namespace or {})}
         name, links, changed = families.read(family, link)
         design, training = learning.learn(
-            formulas.as_formula(formula).get_all_formulas(),
+            formulas.texts_of(formula),
             frames.as_pandas(data),
             name,
             links,
@@ -94,11 +93,13 @@ class Model(bambi_internals.Base):
             extra_namespace or {},
             lambda name: namespace.find(name, scope),
         )
-        usual = ({} if auto_scale else families.stock(name).default_priors) | changed
+        usual = ({} if auto_scale else as_ours(families.stock(name).default_priors)) | changed
         design = prior_tools.with_priors(
             design, {p: usual[p] for p in design.constants if p in usual}
         )
-        self._adopt(prior_tools.with_priors(design, {} if priors is None else priors), training)
+        self._adopt(
+            prior_tools.with_priors(design, as_ours({} if priors is None else priors)), training
+        )
 
     def _adopt(self, design: Design, training: Training | None) -> None:
         self._design, self._training, self.built = design, training, False
@@ -140,9 +141,10 @@ class Model(bambi_internals.Base):
         blanket = dict.fromkeys(slopes if common else (), common) | (
             {"group_specific": group_specific} if group_specific else {}
         )
-        design = prior_tools.with_priors(design, {"mu": blanket})
+        design = prior_tools.with_priors(design, {"mu": as_ours(blanket)})
         self._adopt(
-            prior_tools.with_priors(design, {} if priors is None else priors), self._training
+            prior_tools.with_priors(design, as_ours({} if priors is None else priors)),
+            self._training,
         )
 
     @functools.wraps(bmb.Model.set_alias)
@@ -151,14 +153,12 @@ class Model(bambi_internals.Base):
 
     def build(self) -> None:
         """Build the PyMC model, as in Bambi. Other methods call this when they need it."""
-        design = self._design
-        model = graph.build(design, require_rows(self._training, "The PyMC model"))
-        self.backend = bambi_internals.backend_for(
-            model, [design.labels[p] for p in design.varying]
-        )
+        model = graph.build(self._design, require_rows(self._training, "The PyMC model"))
+        # Bambi's tools, and its users, find the PyMC model here.
+        self.backend = SimpleNamespace(model=model, fit=False, vi_approx=None)
         self.built = True
 
-    def _graph(self) -> pm.Model:
+    def _graph(self) -> graph.Graph:
         if not self.built:
             self.build()
         return self.backend.model
@@ -189,7 +189,7 @@ class Model(bambi_internals.Base):
         tune : int, optional
             Warm-up draws. By default, what the model's size and structure call for.
         inference_method : str, default "nutpie"
-            Any other of Bambi's methods is passed on to Bambi, with all its keywords.
+            Or "pymc", "numpyro", "blackjax", "laplace" or "vi", with the keywords of PyMC.
         chains : int, default 4
         cores : int, optional
             By default, one for each chain if there are enough. It does not change the draws.
@@ -210,7 +210,7 @@ class Model(bambi_internals.Base):
             Its ``log_likelihood`` group is computed when it is first read. With
             ``inference_method="vi"``, the approximation instead, as in Bambi.
         """
-        found, others, complaint = sample(
+        outcome = sample(
             self,
             draws=draws,
             tune=tune,
@@ -224,11 +224,12 @@ class Model(bambi_internals.Base):
             nuts=nuts,
             **kwargs,
         )
-        if complaint:
-            _messages.warn(complaint)
-        if inference_method.lower() == "vi":
-            return self.backend.vi_approx
-        idata = groups.assembled(found, self._training, others)
+        if outcome.complaint:
+            _messages.warn(outcome.complaint)
+        if outcome.approximation is not None:
+            self.backend.vi_approx = outcome.approximation
+            return outcome.approximation
+        idata = groups.assembled(outcome.sampled, self._training, outcome.others)
         if include_response_params or include_mean:
             self.predict(idata)
         return idata
@@ -236,7 +237,7 @@ class Model(bambi_internals.Base):
     def _rows(
         self, idata: xr.DataTree, data: Any, new_groups: str, need: str
     ) -> tuple[Posterior, pd.DataFrame]:
-        posterior = Sampled.of_idata(self._design, idata).posterior
+        posterior = groups.sampled_of(self._design, idata).posterior
         if data is None:
             return posterior, require_rows(self._training, "data=None").frame
         return posterior, predictors.read(posterior, data, new_groups, need)
@@ -256,7 +257,7 @@ class Model(bambi_internals.Base):
         As in Bambi, except that the draws are on the user's scale, and that the posterior also
         gets ``response_mean``: the expected response, which ``mu`` is not.
         """
-        if kind not in ("response_params", "response"):
+        if kind not in ("response_params", "response", bambi_internals.CENTRES):
             raise _messages.unknown("kind", kind, ("response_params", "response"))
         new_groups = (
             "typical" if not include_group_specific else "sample" if sample_new_groups else "error"
@@ -267,9 +268,7 @@ class Model(bambi_internals.Base):
         choice = (new_groups, () if include_group_specific else self._design.groupings)
         found = groups.parameters(posterior, frame, *choice)
         if set(self._design.response.covariates) <= set(frame.columns):
-            found |= groups.centres(
-                posterior, frame, bambi_internals.is_called_by("bambi.interpret"), *choice
-            )
+            found |= groups.centres(posterior, frame, kind == bambi_internals.CENTRES, *choice)
         result = idata if inplace else idata.copy(deep=True)
         result["posterior"] = (
             idata["posterior"].to_dataset().drop_dims(ROW, errors="ignore").assign(found)
@@ -297,7 +296,7 @@ class Model(bambi_internals.Base):
         It has the priors that you could choose otherwise, and not the distributions of group
         effects and wiggles given their SDs, which are the model's structure.
         """
-        values = groups.log_prior(Sampled.of_idata(self._design, idata).posterior)
+        values = sampling.log_prior(groups.sampled_of(self._design, idata).posterior)
         result = idata if inplace else idata.copy(deep=True)
         result["log_prior"] = values
         return None if inplace else result
@@ -380,73 +379,15 @@ def model_of(design: Design, training: Training | None) -> Model:
     return model
 
 
-def require_rows(training: Training | None, what: str) -> Training:
-    """Return the training rows, if the fit has them."""
-    if training is None:
-        raise ValueError(
-            f"{what} needs the training rows, and this fit was saved without them. Save it with "
-            "fit.save(path, data=True); or, to a method that takes data=, pass rows of your own."
-        )
-    return training
-
-
-def nutpie_settings(options: Mapping[str, Any]) -> settings.Settings:
-    """Check the keywords of `Model.fit`, and return those that are for nutpie."""
-    own = {
-        key: value for key, value in options.items() if key not in _AFTERWARDS and value is not None
-    }
-    return settings.settings_from(own, [*KEYWORDS, *_AFTERWARDS])
-
-
-def sample(model: Model, **options: Any) -> tuple[Sampled, dict[str, xr.Dataset], str | None]:
-    """Do `Model.fit`'s sampling; also return any further groups, and any warning."""
-    design, training = model._design, require_rows(model._training, "Fitting")
-    method, others = options.get("inference_method", "nutpie").lower(), {}
-    if method == "nutpie":
-        found = fitting.with_nutpie(design, training, nutpie_settings(options))
-    else:
-        given = {
-            k: v
-            for k, v in options.items()
-            if k not in (*_AFTERWARDS, "surrogate") and v is not None
-        }
-        model._graph()
-        with bambi_internals.without_deprecation_noise():
-            result = bmb.Model.fit(
-                model,
-                inference_method=method,
-                omit_offsets=False,
-                **{"tune": 1000, "chains": 4} | given,
-            )
-        if method == "vi":
-            result = result.sample(given.get("draws", 1000), random_seed=given.get("random_seed"))
-        dataset, others = result["posterior"].to_dataset(), groups.other_groups(result)
-        found = Sampled(
-            fitting.of_graphs_draws(design, model._graph(), dataset),
-            fitting.stats_of(others),
-            dict(dataset.attrs),
-        )
-    return (
-        found,
-        others,
-        None if method == "vi" else advice.complaint(found.diagnostics, found.posterior, training),
-    )
+def sample(model: Model, **options: Any) -> fitting.Outcome:
+    """Sample a model, given the keywords of `Model.fit`."""
+    training = require_rows(model._training, "Fitting")
+    return fitting.sample(model._design, training, options, model._graph, KEYWORDS)
 
 
 def prior_draws(model: Model, draws: int, random_seed: Any) -> tuple[xr.Dataset, Posterior]:
     """Draw the coefficients from their priors: as they are, and as a posterior."""
-    pymc_model = model._graph()
-    names = [
-        v.name
-        for v in target.coefficient_variables(pymc_model)
-        if not v.name.endswith("_raw") or v.name in model._design.variables
-    ]
-    # Too little work to be worth compiling.
-    options = {"random_seed": random_seed, "compile_kwargs": {"mode": "FAST_COMPILE"}}
-    prior = pm.sample_prior_predictive(draws, model=pymc_model, var_names=names, **options)[
-        "prior"
-    ].to_dataset()[names]
-    return prior, fitting.of_graphs_draws(model._design, pymc_model, prior)
+    return sampling.prior_draws(model._design, model._graph(), draws, random_seed)
 
 
 KEYWORDS = [name for name in inspect.signature(Model.__init__).parameters if name != "self"]

@@ -1,19 +1,18 @@
-"""Blocks of priors. Each gives its PyMC form, its packed form and, for groups, a new level's."""
+"""Blocks of priors. Each gives its packed form and, for groups, a new level's distribution.
 
-import math
+``graphs/priors.py`` has their PyMC forms.
+"""
+
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pymc as pm
-import pytensor.tensor as pt
-from bambi import Prior
 
 from bambi_sas.design import packed
 from bambi_sas.design.packed import Elements, Packed, Unpackable
-from bambi_sas.distribution.shrinkage import Shrinkage
+from bambi_sas.design.prior import Prior
 
 type Coords = dict[str, np.ndarray]
 # By variable: its elements, in the order of its dimensions, by draws.
@@ -25,54 +24,14 @@ def shape_of(coords: Coords) -> tuple[int, ...]:
     return tuple(len(labels) for labels in coords.values())
 
 
-def _horseshoe(name: str, dims: Any, tau_nu: Any = 3, lam_nu: Any = 1) -> Any:
-    overall = pm.HalfStudentT(f"{name}_tau", nu=tau_nu)
-    own = pm.HalfStudentT(f"{name}_lam", nu=lam_nu, dims=dims)
-    return pm.Deterministic(name, pm.Normal(f"{name}_raw", dims=dims) * overall * own, dims=dims)
-
-
-def distribution_of(prior: Prior) -> Any:
-    """Return what adds a prior to a PyMC model."""
-    found = prior.dist or (
-        _horseshoe if prior.name == "Horseshoe" else getattr(pm, prior.name, None)
-    )
-    is_stock = isinstance(found, type) and issubclass(found, pm.Distribution)
-    if not (is_stock or prior.dist or prior.name == "Horseshoe"):
-        raise ValueError(f"The prior {prior.name!r} is not one of PyMC's distributions.")
-    return found
-
-
-def add(name: str, prior: Prior, coords: Coords, **arguments: Any) -> Any:
-    """Add a variable to the PyMC model in context; ``arguments`` replace the prior's."""
-    arguments = prior.args | arguments
-    # In units of its scale, so that every inference method is free of the data's.
-    if prior.name in ("Normal", "StudentT") and prior.dist is None:
-        arguments.setdefault("default_transform", Shrinkage())
-    return distribution_of(prior)(name, dims=tuple(coords) or None, **arguments)
-
-
-def hyperpriors(prior: Prior) -> dict[str, Prior]:
-    """Return the arguments of a prior that are priors."""
-    return {key: value for key, value in prior.args.items() if isinstance(value, Prior)}
-
-
-def is_pooled(prior: Prior) -> bool:
-    """Say whether a prior is a normal whose SD has a hyperprior."""
-    return prior.name == "Normal" and prior.dist is None and "sigma" in hyperpriors(prior)
-
-
 @dataclass(frozen=True, eq=False)
-class Block(ABC):
+class PriorBlock(ABC):
     """The priors of one or more terms' coefficients."""
 
     @property
     @abstractmethod
     def variables(self) -> dict[str, Coords]:
         """Its variables in the results, in order."""
-
-    @abstractmethod
-    def build(self, information: Mapping[str, np.ndarray]) -> dict[str, Any]:
-        """Add it to the PyMC model in context, and return each term's coefficients by label."""
 
     @abstractmethod
     def pack(self, information: Mapping[str, np.ndarray]) -> Packed:
@@ -95,32 +54,41 @@ class Block(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Independent(Block):
-    """Coefficients with any one prior, whose hyperpriors vary along all but the first dimension."""
+class Independent(PriorBlock):
+    """Coefficients with any one prior.
+
+    Attributes
+    ----------
+    label, coords, prior
+    hint : tuple
+        A typical value and a spread, from which the sampler starts.
+    aliases : dict of str to str
+        For the arguments of its prior.
+    by_group : bool
+        Whether its first dimension runs over groups, along which hyperpriors don't vary.
+    """
 
     label: str
     coords: Coords
     prior: Prior
     hint: tuple[Any, Any] = (0.0, 1.0)
     aliases: Mapping[str, str] = field(default_factory=dict)
+    by_group: bool = False
 
-    def _above(self) -> dict[str, "Independent"]:
-        coords = {dim: labels for dim, labels in self.coords.items() if "__factor" not in dim}
+    @property
+    def above(self) -> dict[str, "Independent"]:
+        """Its hyperpriors, by the argument that each is of."""
+        coords = dict(list(self.coords.items())[int(self.by_group) :])
         return {
             key: Independent(f"{self.label}_{self.aliases.get(key, key)}", coords, prior)
-            for key, prior in hyperpriors(self.prior).items()
+            for key, prior in self.prior.hyperpriors.items()
         }
 
     @property
     def variables(self) -> dict[str, Coords]:
         """Its variables in the results, in order."""
-        above = {name: c for b in self._above().values() for name, c in b.variables.items()}
+        above = {name: c for b in self.above.values() for name, c in b.variables.items()}
         return above | {self.label: self.coords}
-
-    def build(self, information: Mapping[str, np.ndarray]) -> dict[str, Any]:
-        """Add it to the PyMC model in context."""
-        above = {key: block.build({})[block.label] for key, block in self._above().items()}
-        return {self.label: add(self.label, self.prior, self.coords, **above)}
 
     def pack(self, information: Mapping[str, np.ndarray]) -> Packed:
         """Return its packed form."""
@@ -130,14 +98,12 @@ class Independent(Block):
 
     def top_priors(self, draws: Draws) -> dict[str, tuple[Prior, np.ndarray]]:
         """Return the priors that depend on no other variable."""
-        above = {
-            k: v for block in self._above().values() for k, v in block.top_priors(draws).items()
-        }
+        above = {k: v for block in self.above.values() for k, v in block.top_priors(draws).items()}
         return above or {self.label: (self.prior, draws[self.label])}
 
 
 @dataclass(frozen=True, eq=False)
-class Pooled(Block):
+class Pooled(PriorBlock):
     """Normal coefficients with learnt SDs, sampled as `Shrinkage` says.
 
     Attributes
@@ -169,19 +135,6 @@ class Pooled(Block):
         """Its variables in the results, in order."""
         above = {name: coords for block in self._above for name, coords in block.variables.items()}
         return above | {self.label: self.coords}
-
-    def build(self, information: Mapping[str, np.ndarray]) -> dict[str, Any]:
-        """Add it to the PyMC model in context."""
-        *mean, sd = (block.build({})[block.label] for block in self._above)
-        own = information[self.label].reshape(shape_of(self.coords))
-        variable = pm.Normal(
-            self.label,
-            mean[0] if mean else self.mean,
-            pt.where(self.pool < 0, self.free_sd, pt.atleast_1d(sd)[self.pool]),
-            dims=tuple(self.coords),
-            default_transform=None if self.is_centred else Shrinkage(own),
-        )
-        return {self.label: variable}
 
     def pack(self, information: Mapping[str, np.ndarray]) -> Packed:
         """Return its packed form."""
@@ -219,12 +172,12 @@ class Pooled(Block):
             mean, sd = (
                 np.broadcast_to(x, is_free.shape)[is_free] for x in (self.mean, self.free_sd)
             )
-            found[self.label] = Prior("Normal", mu=mean, sigma=sd), draws[self.label][is_free]
+            found[self.label] = Prior.of("Normal", mu=mean, sigma=sd), draws[self.label][is_free]
         return found
 
 
 @dataclass(frozen=True, eq=False)
-class Correlated(Block):
+class Correlated(PriorBlock):
     """The effects of several terms for one factor, jointly normal with an LKJ prior.
 
     The correlations are sampled as partial correlations, which that prior makes independent.
@@ -244,25 +197,28 @@ class Correlated(Block):
     eta: float
 
     @property
-    def _pairs(self) -> tuple[np.ndarray, ...]:
+    def pairs(self) -> tuple[np.ndarray, ...]:
+        """The row and the column of each correlation, in the lower triangle."""
         return np.tril_indices(len(self.names), -1)
 
     @property
-    def _coords(self) -> Coords:
-        labels = [f"{self.names[j]}, {self.names[i]}" for i, j in zip(*self._pairs, strict=True)]
+    def coords(self) -> Coords:
+        """The dimension of the correlations."""
+        labels = [f"{self.names[j]}, {self.names[i]}" for i, j in zip(*self.pairs, strict=True)]
         return {f"{self.label}_dim": np.array(labels)}
 
     @property
-    def _shapes(self) -> np.ndarray:
-        return self.eta + (len(self.names) - 2 - self._pairs[1]) / 2
+    def beta_shapes(self) -> np.ndarray:
+        """Of each partial correlation's beta distribution (Lewandowski et al. 2009)."""
+        return self.eta + (len(self.names) - 2 - self.pairs[1]) / 2
 
     @property
     def variables(self) -> dict[str, Coords]:
         """Its variables in the results, in order."""
         above = {k: v for member in self.members for k, v in member.sd.variables.items()}
-        return above | {self.label: self._coords} | {m.label: m.coords for m in self.members}
+        return above | {self.label: self.coords} | {m.label: m.coords for m in self.members}
 
-    def _root(self, partials: Any) -> list[list[Any]]:
+    def correlation_root(self, partials: Any) -> list[list[Any]]:
         """Return the rows of the correlations' Cholesky factor, for NumPy or PyTensor."""
         rows, pair = [], 0
         for i in range(len(self.names)):
@@ -273,27 +229,9 @@ class Correlated(Block):
             rows.append([*row, rest, *[0 * rest] * (len(self.names) - i - 1)])
         return rows
 
-    def build(self, information: Mapping[str, np.ndarray]) -> dict[str, Any]:
-        """Add it to the PyMC model in context, in the non-centred form."""
-        sd = pt.concatenate([pt.atleast_1d(m.sd.build({})[m.sd.label]) for m in self.members])
-        shares = pm.Beta(f"{self.label}_raw", self._shapes, self._shapes, dims=tuple(self._coords))
-        root = pt.stack([pt.stack(row) for row in self._root(2 * shares - 1)])
-        pm.Deterministic(self.label, (root @ root.T)[self._pairs], dims=tuple(self._coords))
-        raw = [pm.Normal(f"{m.label}_raw", dims=tuple(m.coords)) for m in self.members]
-        groups = shape_of(self.members[0].coords)[0]
-        effects = pt.concatenate([x.reshape((groups, -1)) for x in raw], axis=1) @ root.T * sd
-        found, start = {}, 0
-        for member in self.members:
-            shape = shape_of(member.coords)
-            own = effects[:, start : (start := start + math.prod(shape[1:]))].reshape(shape)
-            found[member.label] = pm.Deterministic(
-                member.label, own + member.mean, dims=tuple(member.coords)
-            )
-        return found
-
     def pack(self, information: Mapping[str, np.ndarray]) -> Packed:
         """Return its packed form."""
-        elements = [Elements(self.label, shape_of(self._coords), packed.PARTIAL, self._shapes)]
+        elements = [Elements(self.label, shape_of(self.coords), packed.PARTIAL, self.beta_shapes)]
         for member in self.members:
             sd, own = member.pack(information).elements
             elements += [sd, Elements(own.name, own.shape, packed.JOINT, own.a)]
@@ -304,13 +242,13 @@ class Correlated(Block):
 
     def finish(self, draws: dict[str, np.ndarray]) -> None:
         """Turn the partial correlations into correlations."""
-        root = np.array(self._root(np.tanh(draws[self.label])))
-        draws[self.label] = np.einsum("iks,jks->ijs", root, root)[self._pairs]
+        root = np.array(self.correlation_root(np.tanh(draws[self.label])))
+        draws[self.label] = np.einsum("iks,jks->ijs", root, root)[self.pairs]
 
     def _matrices(self, draws: Draws) -> np.ndarray:
         """Return the correlation matrix of each draw."""
         matrices = np.tile(np.eye(len(self.names)), (draws[self.label].shape[1], 1, 1))
-        i, j = self._pairs
+        i, j = self.pairs
         matrices[:, i, j] = matrices[:, j, i] = draws[self.label].T
         return matrices
 
@@ -325,4 +263,4 @@ class Correlated(Block):
         found = {k: v for member in self.members for k, v in member.sd.top_priors(draws).items()}
         # The LKJ density is a power of the determinant.
         determinant = np.linalg.det(self._matrices(draws))[None]
-        return found | {self.label: (Prior("Beta", alpha=self.eta, beta=1), determinant)}
+        return found | {self.label: (Prior.of("Beta", alpha=self.eta, beta=1), determinant)}

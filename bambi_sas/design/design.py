@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from bambi import Prior
 
 from bambi_sas import _messages
-from bambi_sas.design.blocks import Block, Coords, Correlated, Pooled
+from bambi_sas.design.blocks import Coords, Correlated, Pooled, PriorBlock
 from bambi_sas.design.columns import Column
 from bambi_sas.design.groups import Group, Grouping
+from bambi_sas.design.prior import Prior
 from bambi_sas.design.scope import Scope
 from bambi_sas.design.terms import Constant, Fixed, Term
 from bambi_sas.formula import expressions, frames
@@ -22,7 +22,7 @@ from bambi_sas.response.links import LINKS, Link
 from bambi_sas.response.response import Response
 
 _CURVES = ("bs", "poly", "hsgp")
-DEFAULT_CORRELATION = Prior("LKJ", eta=2)
+DEFAULT_CORRELATION = Prior.of("LKJ", eta=2)
 
 
 @dataclass(frozen=True)
@@ -126,9 +126,14 @@ class Design:
         return {term.grouping.name: term.grouping for term in self.groups}
 
     @functools.cached_property
-    def blocks(self) -> dict[Block, list[Term]]:
+    def group_dims(self) -> dict[str, str]:
+        """The factor of each dimension in the results that runs over groups."""
+        return {next(iter(term.coords)): term.grouping.name for term in self.groups}
+
+    @functools.cached_property
+    def blocks(self) -> dict[PriorBlock, list[Term]]:
         """The priors, each with the terms that it covers."""
-        found: dict[Block, list[Term]] = {}
+        found: dict[PriorBlock, list[Term]] = {}
         for term in self.terms:
             joined = [g for g in self.groups if g.plan.block and g.plan.block == term.plan.block]
             if sum(each.width for each in joined) < 2:

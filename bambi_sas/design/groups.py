@@ -8,11 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from bambi import Prior
 
 from bambi_sas.design import atoms, blocks, terms
 from bambi_sas.design.atoms import Atom
-from bambi_sas.design.blocks import Block, Coords, Independent, Pooled
+from bambi_sas.design.blocks import Coords, Independent, Pooled, PriorBlock
+from bambi_sas.design.prior import Prior
 from bambi_sas.design.scales import Sizing
 from bambi_sas.design.scope import Scope
 from bambi_sas.design.sparse import Sparse
@@ -177,16 +177,16 @@ class Group(terms.Term):
         _, spread, size = sizing.moments(self)
         # Other parameters go through exp or sinh, so a slope's whole effect must be small.
         scale = sizing.scales.tau / (spread if sizing.scales.is_location else size)
-        return Prior("Normal", mu=0.0, sigma=terms.sd_prior(sizing, scale))
+        return Prior.of("Normal", mu=0.0, sigma=terms.sd_prior(sizing, scale))
 
     def unscaled(self) -> Self:
         """Return it with the prior that Bambi gives under ``auto_scale=False``."""
-        return replace(self, given=Prior("Normal", mu=0, sigma=Prior("HalfFlat")))
+        return replace(self, given=Prior.of("Normal", mu=0, sigma=Prior.of("HalfFlat")))
 
     def checked(self, prior: Any) -> Prior:
         """Return one of the user's priors, if it suits this term."""
-        above = blocks.hyperpriors(terms.require_prior(self.label, prior))
-        if not above or (self.plan.block and not (blocks.is_pooled(prior) and len(above) == 1)):
+        above = terms.require_prior(self.label, prior).hyperpriors
+        if not above or (self.plan.block and not (prior.is_pooled and len(above) == 1)):
             needs = "a hyperprior on the sigma of a Normal" if self.plan.block else "a hyperprior"
             raise ValueError(
                 f"The prior for {self.label!r} needs {needs}. To change only that, give it as "
@@ -195,15 +195,15 @@ class Group(terms.Term):
             )
         return prior
 
-    def block(self) -> Block:
+    def block(self) -> PriorBlock:
         """Return the prior of its effects, were they independent of other terms'."""
         prior, columns = self.prior, dict(list(self.coords.items())[1:])
-        if not blocks.is_pooled(prior):
-            return Independent(self.label, self.coords, prior, aliases=self.aliases)
+        if not prior.is_pooled:
+            return Independent(self.label, self.coords, prior, aliases=self.aliases, by_group=True)
         hint = terms.hint_of(self.default.args["sigma"])
         above = {
             key: Independent(f"{self.label}_{self.aliases.get(key, key)}", columns, value, hint)
-            for key, value in blocks.hyperpriors(prior).items()
+            for key, value in prior.hyperpriors.items()
         }
         pool = np.broadcast_to(np.arange(self.width), blocks.shape_of(self.coords))
         is_centred = self.is_centred if prior.noncentered is None else not prior.noncentered

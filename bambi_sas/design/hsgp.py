@@ -6,14 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import pymc as pm
-import pytensor.tensor as pt
-from bambi import Prior
-from scipy.spatial import distance
+import scipy
 
-from bambi_sas.design import blocks, terms
-from bambi_sas.design.blocks import Block, Coords, Draws
+from bambi_sas.design import terms
+from bambi_sas.design.blocks import Coords, Draws, PriorBlock
 from bambi_sas.design.packed import Packed, Unpackable
+from bambi_sas.design.prior import Prior
 from bambi_sas.design.scales import Sizing
 from bambi_sas.design.scope import Scope
 from bambi_sas.design.sparse import Sparse
@@ -23,7 +21,7 @@ from bambi_sas.formula.plans import Plan
 # Its scale is the largest distance between two rows.
 MAX_ROWS = 15_000
 _COVARIANCES = ("ExpQuad", "Matern32", "Matern52")
-_LENGTH = {"ell": Prior("InverseGamma", alpha=3, beta=2)}
+_LENGTH = {"ell": Prior.of("InverseGamma", alpha=3, beta=2)}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -74,6 +72,7 @@ class Process(terms.Term):
         x = np.column_stack([scope.value(node) for node in call.args]).astype(float)
         levels = tuple(scope.levels(by)) if by else ()
         parts = [x[scope.codes(by, levels) == i] for i in range(len(levels))] if by else [x]
+        distances = scipy.spatial.distance.cdist
         reach = np.array([np.abs(part - part.mean(axis=0)).max(axis=0) for part in parts])
         return cls(
             parameter=parameter,
@@ -84,7 +83,7 @@ class Process(terms.Term):
             m=tuple(np.broadcast_to(m, x.shape[1]).tolist()),
             middles=np.array([(part.min(axis=0) + part.max(axis=0)) / 2 for part in parts]),
             boxes=reach * c if box is None else np.broadcast_to(box, reach.shape).astype(float),
-            diameter=max(distance.cdist(x[i : i + 500], x).max() for i in range(0, len(x), 500)),
+            diameter=max(distances(x[i : i + 500], x).max() for i in range(0, len(x), 500)),
             box_is_scaled=box is None,
             **options,
         )
@@ -122,11 +121,11 @@ class Process(terms.Term):
 
     def default_prior(self, sizing: Sizing) -> dict[str, Prior]:
         """Return the prior that follows the data's units."""
-        return {"sigma": Prior("Exponential", lam=1 / sizing.scales.tau)} | _LENGTH
+        return {"sigma": Prior.of("Exponential", lam=1 / sizing.scales.tau)} | _LENGTH
 
     def unscaled(self) -> Self:
         """Return it with the prior that Bambi gives under ``auto_scale=False``."""
-        return replace(self, default={"sigma": Prior("Exponential", lam=1)} | _LENGTH)
+        return replace(self, default={"sigma": Prior.of("Exponential", lam=1)} | _LENGTH)
 
     def checked(self, prior: Any) -> dict[str, Any]:
         """Return the user's priors, if they suit this term."""
@@ -134,19 +133,20 @@ class Process(terms.Term):
             raise ValueError(f"The prior for {self.label!r} must be a dict of 'sigma' and 'ell'.")
         return prior
 
-    def block(self) -> Block:
+    def block(self) -> PriorBlock:
         """Return the prior of its coefficients."""
         return Spectral(self)
 
 
 @dataclass(frozen=True, eq=False)
-class Spectral(Block):
+class Spectral(PriorBlock):
     """Normal coefficients whose variances are a covariance function's spectral density."""
 
     term: Process
 
     @property
-    def _above(self) -> dict[str, tuple[str, Coords]]:
+    def above(self) -> dict[str, tuple[str, Coords]]:
+        """The name and dimensions of the amplitude ``sigma``, and of the length ``ell``."""
         term = self.term
         by = {} if term.share_cov else dict(list(term.coords.items())[1:])
         along = (
@@ -158,28 +158,9 @@ class Spectral(Block):
     def variables(self) -> dict[str, Coords]:
         """Its variables in the results, in order."""
         learnt = [
-            pair for key, pair in self._above.items() if isinstance(self.term.prior[key], Prior)
+            pair for key, pair in self.above.items() if isinstance(self.term.prior[key], Prior)
         ]
         return dict(learnt) | {self.term.variable: self.term.coords}
-
-    def build(self, information: Mapping[str, np.ndarray]) -> dict[str, Any]:
-        """Add it to the PyMC model in context."""
-        term, values = self.term, []
-        for key, (name, coords) in self._above.items():
-            prior = term.prior[key]
-            value = blocks.add(name, prior, coords) if isinstance(prior, Prior) else prior
-            values.append(pt.broadcast_to(value, blocks.shape_of(coords)))
-        sds = []
-        for curve, frequencies in enumerate(term.frequencies[1]):
-            sigma, ell = (x if term.share_cov or not term.by else x[..., curve] for x in values)
-            covariance = getattr(pm.gp.cov, term.cov)(len(term.m), ls=ell)
-            # The floor keeps the gradient finite where the density underflows.
-            sds.append(sigma * pt.sqrt(covariance.power_spectral_density(frequencies) + 1e-300))
-        sd, dims = pt.stack(sds, axis=1) if term.by else sds[0], tuple(term.coords)
-        if term.centered:
-            return {term.label: pm.Normal(term.variable, sigma=sd, dims=dims)}
-        raw = pm.Normal(f"{term.variable}_raw", dims=dims)
-        return {term.label: pm.Deterministic(term.variable, raw * sd, dims=dims)}
 
     def pack(self, information: Mapping[str, np.ndarray]) -> Packed:
         """Refuse."""
@@ -187,5 +168,5 @@ class Spectral(Block):
 
     def top_priors(self, draws: Draws) -> dict[str, tuple[Prior, np.ndarray]]:
         """Return the priors that depend on no other variable."""
-        priors = {name: self.term.prior[key] for key, (name, _) in self._above.items()}
+        priors = {name: self.term.prior[key] for key, (name, _) in self.above.items()}
         return {name: (prior, draws[name]) for name, prior in priors.items() if name in draws}

@@ -77,16 +77,13 @@ def _joint(
     )
     parameters = np.array([term.parameter for term in terms for _ in range(term.width)])
     y, found = _response(design, columns, seen, groups), []
-    intercept, by_row = design.intercept("mu"), _by_row(design, seen)
+    by_row = _by_row(design, seen)
     shared = {term: columns[term].matrix() for term in followed(design)}
     for column, name in zip(x.T, parameters, strict=True):
         sums = Sparse((column * by_row[name])[:, None], codes[:, None], groups).matrix().T
         parts = [sums @ y[:, None]]
-        for term, matrix in shared.items():
-            own = (sums @ matrix).toarray()
-            if term.means is not None and intercept is not None and intercept.fixed is None:
-                own = own - sums.sum(axis=1)[:, None] * term.means
-            parts.append(own if term.weights is None else own @ term.weights)
+        ones = sums.sum(axis=1)[:, None]
+        parts += [term.centred((sums @ matrix).toarray(), ones) for term, matrix in shared.items()]
         found.append(
             np.hstack([sums @ x * (parameters == name), np.hstack(parts) * (name == "mu")])
         )

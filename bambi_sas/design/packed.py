@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from bambi import Prior
+
+from bambi_sas.design.prior import Prior
 
 # The log density of a position p, up to a constant, in terms of numbers a, b and c:
 NORMAL = 0  # mean a and SD b

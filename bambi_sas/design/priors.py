@@ -1,17 +1,16 @@
 """Match the user's priors to terms, and write priors out."""
 
-import copy
 import numbers
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from bambi import Prior
 
 from bambi_sas import _messages
 from bambi_sas.design.blocks import Correlated
 from bambi_sas.design.design import DEFAULT_CORRELATION, Design, readable
+from bambi_sas.design.prior import Prior
 from bambi_sas.design.terms import Constant, Term, require_prior
 
 _CATCH_ALLS = ("common", "group_specific")
@@ -35,14 +34,14 @@ def with_priors(design: Design, given: Any) -> Design:
         if key in names:
             chosen[names[key]] = value
         elif key in sds:
-            chosen[sds[key]] = Prior("Normal", mu=0, sigma=require_prior(key, value))
+            chosen[sds[key]] = Prior.of("Normal", mu=0, sigma=require_prior(key, value))
         elif key in _CATCH_ALLS:
             chosen.update({term: value for term in own if term.catch_all == key})
         else:
             others = [*design.constants, *joint] if by_label else []
             raise _messages.unknown("prior", key, [*names, *sds, *others])
 
-    for key, value in _general_first(copy.deepcopy(given)):
+    for key, value in _general_first(given):
         if key in design.constants:
             chosen[design.constants[key]] = value
         elif key in joint:
@@ -74,7 +73,7 @@ def _lkj(name: str, prior: Any) -> Prior:
         raise ValueError(
             f"The prior for {name!r} must be bmb.Prior('LKJ', eta=), with eta above 0."
         )
-    return Prior("LKJ", eta=float(eta))
+    return Prior.of("LKJ", eta=float(eta))
 
 
 def lines(design: Design) -> list[str]:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from bambi_sas.design import landmarks
 from bambi_sas.design.sparse import Sparse
@@ -87,7 +88,8 @@ def _censored_normal(x: np.ndarray, side: np.ndarray, weights: np.ndarray) -> tu
         log_p = np.where(side, special.log_ndtr(-side * z), -0.5 * z * z - point[1])
         return 1e-5 * point[1] ** 2 - weights @ log_p
 
-    mean, log_sd = optimize.minimize(loss, [0.0, 0.0], bounds=[(-1e3, 1e3), (-5, 6)], tol=1e-12).x
+    bounds = [(-1e3, 1e3), (-5, 6)]
+    mean, log_sd = scipy.optimize.minimize(loss, [0.0, 0.0], bounds=bounds, tol=1e-12).x
     return float(mean), float(np.exp(log_sd))
 
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-from bambi import Prior
-from scipy import linalg
+import scipy
 
-from bambi_sas.design import blocks, terms
-from bambi_sas.design.blocks import Block, Coords, Draws, Independent, Pooled
+from bambi_sas.design import terms
+from bambi_sas.design.blocks import Coords, Draws, Independent, Pooled, PriorBlock
+from bambi_sas.design.prior import Prior
 from bambi_sas.design.scales import Sizing
 from bambi_sas.design.scope import Scope
 from bambi_sas.design.sparse import Sparse
@@ -145,7 +145,7 @@ class Smooth(terms.Term):
     @functools.cached_property
     def weights(self) -> np.ndarray:
         """The map from coefficients to those of the splines."""
-        return linalg.block_diag(*self.combinations)
+        return scipy.linalg.block_diag(*self.combinations)
 
     @property
     def coords(self) -> Coords:
@@ -174,30 +174,28 @@ class Smooth(terms.Term):
         )
         linear_sd = float(sizing.slope_sd(leverage)) / unit
         if self.pools.max() < 0:
-            return Prior("Normal", mu=0.0, sigma=linear_sd)
+            return Prior.of("Normal", mu=0.0, sigma=linear_sd)
         tau = terms.sd_prior(sizing, sizing.scales.tau / unit, may_be_large=True)
-        return Prior("Normal", mu=0.0, sigma=tau, linear_sigma=linear_sd)
+        return Prior.of("Normal", mu=0.0, sigma=tau, linear_sigma=linear_sd)
 
     def checked(self, prior: Any) -> Prior:
         """Return one of the user's priors, if it suits this term."""
-        above = blocks.hyperpriors(terms.require_prior(self.label, prior))
+        above = terms.require_prior(self.label, prior).hyperpriors
         return (
-            prior
-            if self.has_sd and blocks.is_pooled(prior) and len(above) == 1
-            else super().checked(prior)
+            prior if self.has_sd and prior.is_pooled and len(above) == 1 else super().checked(prior)
         )
 
     @property
     def prior(self) -> Prior:
         """The prior in force, with the default for its straight line unless it has its own."""
-        if self.given is None or not blocks.is_pooled(self.given):
+        if self.given is None or not self.given.is_pooled:
             return self.given or self.default
         line = self.given.args.get("linear_sigma", self.default.args["linear_sigma"])
-        return Prior("Normal", **self.given.args | {"linear_sigma": line})
+        return Prior.of("Normal", **self.given.args | {"linear_sigma": line})
 
-    def block(self) -> Block | None:
+    def block(self) -> PriorBlock | None:
         """Return the prior of its coefficients."""
-        if not blocks.is_pooled(self.prior):
+        if not self.prior.is_pooled:
             return super().block()
         arguments, count = self.prior.args, self.pools.max() + 1
         coords = self._curve_coords

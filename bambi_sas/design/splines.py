@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.interpolate import BSpline
+import scipy
 
 from bambi_sas.design import landmarks
 from bambi_sas.design.sparse import Sparse
@@ -71,15 +71,16 @@ class Spline:
         return np.convolve(self.knots[1:-1], np.ones(DEGREE) / DEGREE, "valid")
 
     @functools.cached_property
-    def _each(self) -> BSpline:
+    def _each(self) -> "scipy.interpolate.BSpline":
         count = len(self.knots) - DEGREE - 1
-        return BSpline(self.knots, np.eye(self.size)[np.arange(count) % self.size], DEGREE)
+        weights = np.eye(self.size)[np.arange(count) % self.size]
+        return scipy.interpolate.BSpline(self.knots, weights, DEGREE)
 
     def columns(self, x: np.ndarray) -> Sparse:
         """Return each spline's values."""
         u = x % self.period if self.period else self.warp(x) if self.warp else x
         inside = np.clip(u, self.knots[DEGREE], self.knots[-DEGREE - 1])
-        matrix = BSpline.design_matrix(inside, self.knots, DEGREE, extrapolate=True)
+        matrix = scipy.interpolate.BSpline.design_matrix(inside, self.knots, DEGREE, True)
         values, index = (a.reshape(-1, DEGREE + 1) for a in (matrix.data, matrix.indices))
         if not self.period and (beyond := u != inside).any():
             edge = inside[beyond]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.interpolate import BSpline
+import scipy
 
 from bambi_sas.design import landmarks
 
@@ -32,7 +32,8 @@ class Splines:
 
     def __call__(self, x: Any, *_: Any, **__: Any) -> np.ndarray:
         """Return the columns."""
-        return BSpline(self.knots, self.weights, self.degree)(np.asarray(x, dtype=float))
+        splines = scipy.interpolate.BSpline(self.knots, self.weights, self.degree)
+        return splines(np.asarray(x, dtype=float))
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from bambi import Prior
 
 from bambi_sas import _messages
-from bambi_sas.design import atoms, blocks
+from bambi_sas.design import atoms
 from bambi_sas.design.atoms import Atom
-from bambi_sas.design.blocks import Block, Coords, Draws, Independent
+from bambi_sas.design.blocks import Coords, Draws, Independent, PriorBlock
+from bambi_sas.design.prior import Prior
 from bambi_sas.design.scales import Sizing
 from bambi_sas.design.scope import Scope
 from bambi_sas.design.sparse import Sparse
@@ -102,6 +102,14 @@ class Term(ABC):
         """Return `columns` of training rows, with one for each coefficient that it has."""
         return columns
 
+    def centred(self, columns: np.ndarray, ones: Any = 1.0) -> np.ndarray:
+        """Return what the sampler's coefficients multiply, given `columns` as a dense array.
+
+        Sums of rows work too, given the same sums of a column of ``ones``.
+        """
+        columns = columns if self.weights is None else columns @ self.weights
+        return columns if self.means is None else columns - ones * self.means
+
     def coefficients(self, values: Any) -> Any:
         """Return the coefficients, given values of `variable` in NumPy or PyTensor."""
         return values
@@ -116,7 +124,7 @@ class Term(ABC):
 
     def checked(self, prior: Any) -> Any:
         """Return one of the user's priors, if it suits this term."""
-        if blocks.hyperpriors(require_prior(self.label, prior)):
+        if require_prior(self.label, prior).hyperpriors:
             raise ValueError(
                 f"The prior for {self.label!r} can't have a hyperprior. Only group effects can, "
                 "and smooths on the sigma of a Normal."
@@ -126,9 +134,9 @@ class Term(ABC):
     @property
     def has_sd(self) -> bool:
         """Whether its default prior has a learnt SD, which ``priors`` can name by itself."""
-        return isinstance(self.default, Prior) and blocks.is_pooled(self.default)
+        return isinstance(self.default, Prior) and self.default.is_pooled
 
-    def block(self) -> Block | None:
+    def block(self) -> PriorBlock | None:
         """Return the prior of its coefficients, if it has any."""
         return Independent(self.label, self.coords, self.prior, hint_of(self.default))
 
@@ -152,18 +160,15 @@ def not_finite(name: str, rows: Any) -> ValueError:
 
 
 def require_prior(name: str, value: Any) -> Prior:
-    """Return a value if it is a prior that PyMC has."""
+    """Return a value if it is a prior."""
     if not isinstance(value, Prior):
         raise ValueError(f"The prior for {name!r} must be a bambi.Prior, not {value!r}.")
-    blocks.distribution_of(value)
-    for hyperprior in blocks.hyperpriors(value).values():
-        require_prior(name, hyperprior)
     return value
 
 
 def hint_of(default: Prior) -> tuple[Any, Any]:
     """Return a typical value and a spread, from one of our default priors."""
-    if blocks.is_pooled(default):
+    if default.is_pooled:
         return 0.0, default.args["sigma"].args["sigma"]
     centre, width = default.args.get("mu", 0.5 * default.args["sigma"]), default.args["sigma"]
     return (np.exp(centre),) * 2 if default.name == "LogNormal" else (centre, width)
@@ -172,8 +177,8 @@ def hint_of(default: Prior) -> tuple[Any, Any]:
 def sd_prior(sizing: Sizing, scale: Any, may_be_large: bool = False) -> Prior:
     """Return the default prior of the SD of a smooth or of group effects."""
     if sizing.scales.is_shape or (sizing.scales.is_location and not may_be_large):
-        return Prior("HalfNormal", sigma=scale)
-    return Prior("HalfStudentT", nu=3 if sizing.scales.is_location else 5, sigma=scale)
+        return Prior.of("HalfNormal", sigma=scale)
+    return Prior.of("HalfStudentT", nu=3 if sizing.scales.is_location else 5, sigma=scale)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -203,18 +208,18 @@ class Fixed(Term):
                 sizing.is_centred or (not self.atoms and not sizing.slopes)
             )
             return (
-                Prior("TruncatedNormal", **centre, lower=0)
+                Prior.of("TruncatedNormal", **centre, lower=0)
                 if is_positive
-                else Prior("Normal", **centre)
+                else Prior.of("Normal", **centre)
             )
         if scales.is_location or scales.is_shape:
-            return Prior("Normal", mu=0.0, sigma=sizing.slope_sds[self])
+            return Prior.of("Normal", mu=0.0, sigma=sizing.slope_sds[self])
         # Heavy tails let a large true effect win.
-        return Prior("StudentT", nu=3, mu=0.0, sigma=sizing.slope_sds[self])
+        return Prior.of("StudentT", nu=3, mu=0.0, sigma=sizing.slope_sds[self])
 
     def unscaled(self) -> Self:
         """Return it with the prior that Bambi gives under ``auto_scale=False``."""
-        return replace(self, given=Prior("Flat"))
+        return replace(self, given=Prior.of("Flat"))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -275,7 +280,7 @@ class Constant(Term):
     def default_prior(self, sizing: Sizing) -> Prior:
         """Return the prior that follows the data's units."""
         name = "LogNormal" if self.is_positive else "Normal"
-        return Prior(name, mu=float(sizing.scales.centre), sigma=sizing.scales.intercept_sd)
+        return Prior.of(name, mu=float(sizing.scales.centre), sigma=sizing.scales.intercept_sd)
 
     def checked(self, prior: Any) -> Any:
         """Return one of the user's priors or numbers, if it suits this parameter."""
@@ -289,6 +294,6 @@ class Constant(Term):
             )
         return float(prior)
 
-    def block(self) -> Block | None:
+    def block(self) -> PriorBlock | None:
         """Return its prior, unless it is fixed."""
         return super().block() if self.fixed is None else None

@@ -31,6 +31,16 @@ class Training:
         return frame[name]
 
 
+def require_rows(training: Training | None, what: str) -> Training:
+    """Return the training rows, if the fit has them."""
+    if training is None:
+        raise ValueError(
+            f"{what} needs the training rows, and this fit was saved without them. Save it with "
+            "fit.save(path, data=True); or, to a method that takes data=, pass rows of your own."
+        )
+    return training
+
+
 def kept_rows(design: Design, data: pd.DataFrame, used: Iterable[str]) -> pd.DataFrame:
     """Return all the columns of the rows that ``dropna`` leaves, given those that were ``used``."""
     names = [name for name in used if name != design.response.high]

@@ -9,7 +9,6 @@ import math
 import numba
 import numpy as np
 
-from bambi_sas.distribution.maths import MAX_ANGLE
 from bambi_sas.native import lanes, simd, tails
 from bambi_sas.native.lanes import BLOCK, OUT, SIDE, SLOPE, Y
 from bambi_sas.native.tails import DEPTH, HALF_LOG_2PI, LOG_TAIL, RATE
@@ -20,6 +19,8 @@ D_MU, D_LOG_SIGMA, D_EPS, D_LOG_DELTA = (lane + SLOPE for lane in lanes.paramete
 NARROWNESS, DELTA = LOG_SIGMA, LOG_DELTA
 _PRECISION, _DELTA, _U, _ROOT, _STRETCHED, _EXP_W = lanes.SCRATCH[:6]
 
+# Beyond this angle sinh(angle) ** 2 overflows.
+MAX_ANGLE = 355.0
 # The trapezoid rule in asinh(z), which suits the expectation of most functions of a normal z.
 _SPACING = 0.2
 ANGLES = np.arange(-14, 16) * _SPACING

@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from typing import Any, Self
 
 import numpy as np
-from scipy.interpolate import CubicSpline
+import scipy
 from scipy.special import kv
 
 from bambi_sas.distribution import kernel, roots, student_kernel
@@ -164,7 +164,7 @@ def _mean_cosh(power: Any) -> np.ndarray:
         return exact(power)
     # Bessel functions are slow, and this one is smooth enough to interpolate to 1e-11.
     grid = np.arange(np.min(power) - 0.05, np.max(power) + 0.05, 0.01)
-    return np.exp(CubicSpline(grid, np.log(exact(grid)))(power))
+    return np.exp(scipy.interpolate.CubicSpline(grid, np.log(exact(grid)))(power))
 
 
 def score_by_tail(tail_kernel: Any, x: np.ndarray, parameters: tuple[Any, ...]) -> np.ndarray:

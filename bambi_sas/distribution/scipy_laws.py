@@ -4,18 +4,19 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from bambi_sas.distribution import roots
 from bambi_sas.distribution.laws import Law
 
 
 class SciPyLaw(Law):
-    """A SciPy distribution, with parameters ``loc, scale`` and then its shapes."""
+    """One of ``scipy.stats``, by name, with parameters ``loc, scale`` and then its shapes."""
 
-    def __init__(self, distribution: Any, loc: Any, scale: Any, *shapes: Any) -> None:
+    def __init__(self, name: str, loc: Any, scale: Any, *shapes: Any) -> None:
         super().__init__(loc, scale, *shapes)
-        self.distribution = distribution
+        self.name, self.distribution = name, getattr(scipy.stats, name)
 
     def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
         loc, scale, *shapes = self.parameters
@@ -66,9 +67,9 @@ class SciPyLaw(Law):
     def pearson(self) -> tuple[Any, Any, Any, Any] | None:
         """Return the centre and coefficients in Pearson's system of a gamma or a beta."""
         loc, scale, *shapes = self.parameters
-        if self.distribution is stats.gamma:
+        if self.name == "gamma":
             return loc + scale * shapes[0], scale**2 * shapes[0], scale, 0.0
-        if self.distribution is not stats.beta:
+        if self.name != "beta":
             return None
         size = sum(shapes)
         low, high = (scale * shape / size for shape in shapes)
@@ -79,11 +80,11 @@ class ExGaussianLaw(SciPyLaw):
     """Parameters ``mu, sigma, nu``. SciPy would find its quantiles one element at a time."""
 
     def __init__(self, mu: Any, sigma: Any, nu: Any) -> None:
-        super().__init__(stats.exponnorm, mu, sigma, nu / sigma)
+        super().__init__("exponnorm", mu, sigma, nu / sigma)
 
     def quantile(self, z: Any) -> np.ndarray:
         """Return the value whose normal score is ``z``."""
         mu, sigma, ratio = self.parameters
-        standard, reach = SciPyLaw(self.distribution, 0.0, 1.0, ratio), np.hypot(1, ratio)
+        standard, reach = SciPyLaw(self.name, 0.0, 1.0, ratio), np.hypot(1, ratio)
         guess = z - ratio * special.log_ndtr(-z)
         return mu + sigma * roots.invert(standard.score, z, guess, reach)

@@ -10,8 +10,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bambi_sas.bridge.model import Model, require_rows
-from bambi_sas.design.training import Training, kept_rows
+from bambi_sas.bridge.model import Model
+from bambi_sas.design.training import Training, kept_rows, require_rows
 from bambi_sas.formula import frames
 from bambi_sas.plots import canvas, grid
 from bambi_sas.plots.subject import Subject

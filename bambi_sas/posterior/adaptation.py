@@ -11,7 +11,7 @@ import pandas as pd
 from bambi_sas import _messages, _threads
 from bambi_sas._progress import progress
 from bambi_sas.posterior import gibbs, plausibility, small
-from bambi_sas.posterior.block import Block, Rows
+from bambi_sas.posterior.batch import RowBatch, Rows
 from bambi_sas.posterior.gibbs import Factor, Problem
 from bambi_sas.posterior.posterior import Posterior
 from bambi_sas.posterior.predictors import Chunk, Effects
@@ -148,7 +148,7 @@ def adapt(posterior: Posterior, frame: pd.DataFrame, seed: Any, show: bool) -> P
 
     def pieces(rows: np.ndarray, draws: slice) -> Any:
         parts = np.array_split(rows, -(-len(rows) // 64))
-        block = Block.joined([chunk.block(part).part(draws=draws) for part in parts])
+        block = RowBatch.joined([chunk.block(part).part(draws=draws) for part in parts])
         for other, extra in carried:
             fitted = other.fitted[other.effects.positions[other.effects.codes[rows]]][..., draws]
             block = block.moved(
@@ -248,7 +248,7 @@ def _extended(posterior: Posterior, priors: list[_Prior], found: list[np.ndarray
     draws = {
         n: x
         for n, x in posterior.draws.items()
-        if n in design.variables or not any("__factor" in d for d in posterior.coords(n))
+        if n in design.variables or not design.group_dims.keys() & posterior.coords(n)
     }
     for prior, values in zip(priors, found, strict=True):
         effects, grouping = prior.effects, prior.effects.grouping

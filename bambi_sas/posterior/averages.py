@@ -14,7 +14,7 @@ from bambi_sas.distribution import roots
 from bambi_sas.distribution.laws import Law
 from bambi_sas.native import special
 from bambi_sas.posterior import population, predictors, quantities
-from bambi_sas.posterior.block import Block
+from bambi_sas.posterior.batch import RowBatch
 from bambi_sas.posterior.posterior import Posterior
 from bambi_sas.response.predictive import Predictive
 
@@ -86,7 +86,7 @@ class Population:
     def mean(self, compute: Any, for_moments: bool = False) -> np.ndarray:
         """Return the mean over the rows of each array that ``compute`` gives for a `Predictive`."""
 
-        def of_block(block: Block) -> np.ndarray:
+        def of_block(block: RowBatch) -> np.ndarray:
             sums = [
                 [
                     self.shares[part.rows] @ np.broadcast_to(x, part.shape[-2:])

@@ -13,7 +13,7 @@ import pandas as pd
 from bambi_sas import _messages
 from bambi_sas.design.design import Design
 from bambi_sas.posterior import predictors, quantities, tables
-from bambi_sas.posterior.block import Block
+from bambi_sas.posterior.batch import RowBatch
 from bambi_sas.posterior.posterior import Posterior
 from bambi_sas.response.links import LINKS
 
@@ -53,7 +53,7 @@ def columns(
     return dict(zip([*design.roles, *names, ERROR], values.T, strict=True))
 
 
-def _targets(block: Block, scores: np.ndarray) -> np.ndarray:
+def _targets(block: RowBatch, scores: np.ndarray) -> np.ndarray:
     """Return each row's chance of zero, then the other values' centiles on the model's scale.
 
     A centile beyond a floor or a ceiling is NaN, since no one will score such a value.

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from arviz_stats.base import array_stats
 from scipy import special
+
+from bambi_sas.posterior.posterior import Posterior
 
 MAX_R_HAT = 1.01
 # Among this many elements, the worst R-hat often passes that by chance.
@@ -60,8 +61,10 @@ class Diagnostics:
         return [problem for problem, found in checks.items() if found]
 
 
-def diagnose(posterior: Any, stats: Mapping[str, Any], modes: int = 1) -> Diagnostics:
+def diagnose(posterior: Posterior, stats: Mapping[str, Any], modes: int = 1) -> Diagnostics:
     """Summarise the health of a posterior."""
+    from arviz_stats.base import array_stats
+
     chains, many = posterior.shape[0], {term.variable for term in posterior.design.terms}
     divergences = int(np.sum(stats["diverging"])) if "diverging" in stats else 0
     stalled = float(np.mean(stats["maxdepth_reached"])) if "maxdepth_reached" in stats else 0.0

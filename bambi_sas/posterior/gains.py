@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from bambi_sas import _messages, _threads
 from bambi_sas._progress import progress
 from bambi_sas.design.design import Design
 from bambi_sas.distribution.composed import Average
 from bambi_sas.posterior import population, predictors, quantities, small
-from bambi_sas.posterior.block import Block, Rows
+from bambi_sas.posterior.batch import RowBatch, Rows
 from bambi_sas.posterior.posterior import Posterior
 from bambi_sas.posterior.predictors import Chunk, Effects
 from bambi_sas.response.observations import Observations
@@ -53,14 +54,14 @@ class _Visits:
     prior: _Belief
     is_normal: bool
 
-    def block(self, rows: np.ndarray, belief: _Belief) -> Block:
+    def block(self, rows: np.ndarray, belief: _Belief) -> RowBatch:
         block = self.chunk.block(rows)
         covariance: dict[tuple[str, str], np.ndarray] = {}
         predictors.add_effects(block.predictors, self.parameters, self.x[rows], belief.mean)
         predictors.add_covariance(
             covariance, list(block.predictors), self.parameters, self.x[rows], belief.root
         )
-        return Block(block.source, block.rows, block.shape, block.predictors, covariance)
+        return RowBatch(block.source, block.rows, block.shape, block.predictors, covariance)
 
     def step(self, rows: np.ndarray, belief: _Belief) -> tuple[np.ndarray, _Belief]:
         """Return the scores of one visit's limits for each individual, and the belief after it."""
@@ -150,7 +151,9 @@ class _Visits:
 @functools.cache
 def _points(width: int, draws: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return evenly spread normal points, a quarter of them wider; and both log densities."""
-    uniform = stats.qmc.Sobol(width, rng=0).random_base2(int(np.ceil(np.log2(_POINTS * draws))))
+    uniform = scipy.stats.qmc.Sobol(width, rng=0).random_base2(
+        int(np.ceil(np.log2(_POINTS * draws)))
+    )
     points = (
         special.ndtri(uniform[: _POINTS * draws] + 2**-32)
         .reshape(draws, _POINTS, width)

@@ -11,11 +11,10 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import csgraph
 
 from bambi_sas import _threads
 from bambi_sas.posterior import small
-from bambi_sas.posterior.block import Block
+from bambi_sas.posterior.batch import RowBatch
 from bambi_sas.response.observations import Observations
 
 _MOST_SWEEPS = 256
@@ -98,19 +97,19 @@ class Factor:
 class Problem:
     """Rows with no group effects, and a normal stand-in for each: its precision and its centre."""
 
-    block: Block
+    block: RowBatch
     seen: Observations
     factors: list[Factor]
     weights: dict[str, np.ndarray]
     centres: dict[str, np.ndarray]
 
-    def log_likelihood(self, block: Block) -> np.ndarray:
+    def log_likelihood(self, block: RowBatch) -> np.ndarray:
         """Return each row's."""
         log_p = block.predictive.log_prob(self.seen)
         log_p = log_p if np.all(self.seen.weights == 1) else self.seen.weights[:, None] * log_p
         return np.fmax(log_p, -1e300)
 
-    def centre(self, factor: Factor, spread: np.ndarray, others: Block) -> np.ndarray:
+    def centre(self, factor: Factor, spread: np.ndarray, others: RowBatch) -> np.ndarray:
         """Return the stand-in's mean of a factor's effects, given predictors without them."""
         pulls = {
             p: self.weights[p] * (self.centres[p] - others.predictors[p]) for p in factor.loadings
@@ -119,7 +118,7 @@ class Problem:
         return small.times(small.transposed(spread), small.times(spread, pull))
 
 
-def approximated(block: Block, seen: Observations, factors: list[Factor]) -> Problem:
+def approximated(block: RowBatch, seen: Observations, factors: list[Factor]) -> Problem:
     """Find each row's stand-in by Fisher scoring, given a block and factors with one draw."""
     design = block.source.design
     names, link = list(dict.fromkeys(p for f in factors for p in f.loadings)), design.link("mu")
@@ -286,7 +285,7 @@ def _ridges(factors: list[Factor], first: int, second: int) -> Any:
     """Yield each way to move one effect of linked groups so that another factor's undo it."""
     one, other = factors[first], factors[second]
     links = one.sums @ other.sums.T
-    count, labels = csgraph.connected_components(
+    count, labels = sparse.csgraph.connected_components(
         sparse.block_array([[None, links], [links.T, None]])
     )
     own = np.split(labels, [len(one.mean)])

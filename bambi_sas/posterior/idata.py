@@ -5,49 +5,50 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 import xarray as xr
 
 from bambi_sas import _messages
-from bambi_sas.design import blocks, naming
+from bambi_sas.design import naming
+from bambi_sas.design.design import Design
 from bambi_sas.design.training import Training
-from bambi_sas.engine.fitting import Sampled
 from bambi_sas.native import order
 from bambi_sas.posterior import predictors, quantities
+from bambi_sas.posterior.arrays import Arrays
 from bambi_sas.posterior.lazy import on_demand
-from bambi_sas.posterior.posterior import ROW, Posterior, moved_intercepts
+from bambi_sas.posterior.posterior import ROW, Posterior
 from bambi_sas.posterior.quantities import Compute
-
-_ATTRS = {"modeling_interface": "bambi"}
+from bambi_sas.posterior.sampled import ATTRS, Sampled
 
 
 def put(idata: xr.DataTree, group: str, values: xr.DataArray) -> None:
     """Make ``values`` the only variable of a group."""
-    idata[group] = xr.DataTree(values.to_dataset().assign_attrs(_ATTRS))
+    idata[group] = xr.DataTree(values.to_dataset().assign_attrs(ATTRS))
 
 
-def datasets(sampled: Sampled) -> dict[str, xr.Dataset]:
-    """Return the groups that need no rows."""
-    posterior = sampled.posterior
-    groups = {"posterior": posterior.as_dataset(dict(sampled.facts) | _ATTRS)}
-    if sampled.stats:
-        stats = {name: (tuple(posterior.samples), values) for name, values in sampled.stats.items()}
-        groups["sample_stats"] = xr.Dataset(stats, posterior.samples, _ATTRS)
-    return groups
+def groups_of(idata: xr.DataTree, *names: str) -> dict[str, Arrays]:
+    """Return those of some groups that there are, without their variables by row."""
+    present = (name for name in names if name in idata.children)
+    return {name: Arrays.of_dataset(idata[name].to_dataset(), without=ROW) for name in present}
+
+
+def sampled_of(design: Design, idata: xr.DataTree) -> Sampled:
+    """Read what `Model.fit` returned."""
+    if "posterior" not in getattr(idata, "children", ()):
+        raise ValueError("idata must be the DataTree, with a posterior, that fit() returned.")
+    return Sampled.of_groups(design, groups_of(idata, "posterior", "sample_stats"))
 
 
 def assembled(
     sampled: Sampled, training: Training | None, others: Mapping[str, xr.Dataset]
 ) -> xr.DataTree:
     """Return all the groups. With rows, they include the responses and the log-likelihood."""
-    posterior, groups = sampled.posterior, datasets(sampled) | dict(others)
+    posterior = sampled.posterior
+    groups = {name: x.as_dataset() for name, x in sampled.as_groups().items()} | dict(others)
     if training is not None:
-        groups["observed_data"] = observed(posterior, training).to_dataset().assign_attrs(_ATTRS)
+        groups["observed_data"] = observed(posterior, training).to_dataset().assign_attrs(ATTRS)
         if np.isfinite(training.seen.log_jacobian).all():
             groups["log_likelihood"] = (
-                log_likelihood(sampled.of_training, training.frame)
-                .to_dataset()
-                .assign_attrs(_ATTRS)
+                log_likelihood(sampled.of_training, training.frame).to_dataset().assign_attrs(ATTRS)
             )
     return xr.DataTree.from_dict(groups)
 
@@ -163,20 +164,3 @@ def _lazily(
         return posterior.labelled(values, range(len(rows))).to_numpy()
 
     return on_demand(compute, posterior.samples | {ROW: np.arange(len(frame))})
-
-
-def log_prior(posterior: Posterior) -> xr.Dataset:
-    """Return the log density of each prior that depends on no other variable."""
-    design, found = posterior.design, {}
-    draws = moved_intercepts(design, posterior.draws, 1)
-    for block in design.blocks:
-        for name, (prior, values) in block.top_priors(draws).items():
-            distribution = blocks.distribution_of(prior)
-            if hasattr(distribution, "dist"):
-                log_p = pm.logp(distribution.dist(**prior.args), values.T).eval(mode="FAST_COMPILE")
-                coords = posterior.coords(name)
-                if log_p.shape[1] != len(posterior.draws[name]):
-                    log_p, coords = log_p.sum(axis=1), {}
-                shaped = log_p.reshape(*posterior.shape, *blocks.shape_of(coords))
-                found[name] = xr.DataArray(shaped, posterior.samples | coords)
-    return xr.Dataset(found, attrs=_ATTRS)

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from bambi_sas import _messages
 from bambi_sas.posterior import predictors
-from bambi_sas.posterior.block import Block
+from bambi_sas.posterior.batch import RowBatch
 from bambi_sas.posterior.posterior import Posterior
 from bambi_sas.posterior.predictors import Effects
 
@@ -23,7 +24,7 @@ def require(
     response = adapted.design.response
     seen = response.observe(frame)
 
-    def usual(block: Block) -> np.ndarray:
+    def usual(block: RowBatch) -> np.ndarray:
         # Medians, since the few draws with a huge SD of groups would explain anything.
         law = block.predictive.law
         width = np.broadcast_to((law.quantile(1.0) - law.quantile(-1.0)) / 2, block.shape)
@@ -55,7 +56,7 @@ def require(
 
 def _odd(log_prior: np.ndarray, width: int) -> np.ndarray:
     """Return the groups whose effects lie too far out; many together need not lie so far."""
-    log_tails = stats.chi2.logsf(-2 * log_prior, width)
+    log_tails = scipy.stats.chi2.logsf(-2 * log_prior, width)
     depths = -special.ndtri_exp(special.logsumexp(log_tails, axis=1) - np.log(log_tails.shape[1]))
     are_many = len(depths) >= 5 and np.median(depths) > _IMPOSSIBLE_ROWS
     return np.flatnonzero(depths > (_IMPOSSIBLE_ROWS if are_many else _IMPOSSIBLE_EFFECT))

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from bambi_sas.posterior.block import Block
+from bambi_sas.posterior.batch import RowBatch
 
 # Summaries of a mixture use about this many draws, since each costs as much as its nodes.
 DRAWS = 500
@@ -25,12 +25,12 @@ _COUNTS = np.array([9, 15, 21, 31, 45, 67, 101, 151, 227, 341])
 _REACH = 5.0
 
 
-def varying(block: Block) -> list[str]:
+def varying(block: RowBatch) -> list[str]:
     """Return the parameters that differ between groups."""
     return [name for name in block.predictors if (name, name) in (block.covariance or {})]
 
 
-def roots(block: Block, names: list[str]) -> dict[tuple[str, str], np.ndarray]:
+def roots(block: RowBatch, names: list[str]) -> dict[tuple[str, str], np.ndarray]:
     """Return the Cholesky factor, in the order of ``names``, of a covariance, even if singular."""
     covariance = block.covariance or {}
     found: dict[tuple[str, str], np.ndarray] = {}
@@ -53,7 +53,7 @@ def shifts(root: dict[tuple[str, str], np.ndarray], normals: Any) -> dict[str, A
     }
 
 
-def is_normal(block: Block) -> bool:
+def is_normal(block: RowBatch) -> bool:
     """Say whether the population is itself normal."""
     design = block.source.design
     is_plain = design.response.family == "gaussian" and design.link("mu").name == "identity"
@@ -61,7 +61,7 @@ def is_normal(block: Block) -> bool:
     return is_plain and is_whole and design.link("sigma").name == "log" and varying(block) == ["mu"]
 
 
-def widened(block: Block) -> Block:
+def widened(block: RowBatch) -> RowBatch:
     """Return a normal population."""
     assert block.covariance is not None
     return block.moved(
@@ -90,7 +90,7 @@ def _needed(ratio: Any, shape: tuple[int, ...]) -> np.ndarray:
     return _COUNTS[np.minimum(np.searchsorted(_COUNTS, needed), len(_COUNTS) - 1)]
 
 
-def _counts(few: Block) -> np.ndarray:
+def _counts(few: RowBatch) -> np.ndarray:
     """Return how many nodes each row needs for each parameter."""
     assert few.covariance is not None
     names, law, first = varying(few), few.moved({}).predictive.law, _COUNTS[0]
@@ -103,13 +103,13 @@ def _counts(few: Block) -> np.ndarray:
     return np.column_stack([np.broadcast_to(count, few.shape[0]) for count in (first, *others)])
 
 
-def _scale_factor(few: Block) -> Any:
+def _scale_factor(few: RowBatch) -> Any:
     """Return the factor by which one SD of the groups changes the width."""
     assert few.covariance is not None
     return np.exp(sum(np.sqrt(few.covariance[name, name]) for name in varying(few)[1:2]))
 
 
-def _swapped_counts(few: Block, counts: np.ndarray) -> np.ndarray:
+def _swapped_counts(few: RowBatch, counts: np.ndarray) -> np.ndarray:
     """Return the nodes for the errors and for each parameter but the location, if that can be."""
     design, (first, *others) = few.source.design, varying(few)
     link = design.link("mu")
@@ -137,7 +137,7 @@ def _grid(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return nodes[is_kept], weights[is_kept] / weights[is_kept].sum()
 
 
-def mixtures(block: Block, may_swap: bool) -> Iterator[tuple[np.ndarray, Block]]:
+def mixtures(block: RowBatch, may_swap: bool) -> Iterator[tuple[np.ndarray, RowBatch]]:
     """Yield positions among a block's rows, and those rows with nodes in place of a covariance."""
     names, few = varying(block), block.part(draws=slice(None, None, max(block.shape[1] // 16, 1)))
     plain = _counts(few)
@@ -160,8 +160,8 @@ def mixtures(block: Block, may_swap: bool) -> Iterator[tuple[np.ndarray, Block]]
 
 
 def integrated(
-    block: Block, most_draws: int | None, for_moments: bool
-) -> Iterator[tuple[np.ndarray, Block]]:
+    block: RowBatch, most_draws: int | None, for_moments: bool
+) -> Iterator[tuple[np.ndarray, RowBatch]]:
     """Yield positions among a block's rows, and those rows with the groups integrated out."""
     everyone = np.arange(block.shape[0])
     if not block.covariance:

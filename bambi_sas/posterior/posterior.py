@@ -3,14 +3,17 @@
 import functools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray as xr
 
 from bambi_sas.design.blocks import Coords, shape_of
 from bambi_sas.design.design import Design
 from bambi_sas.design.terms import Term
+from bambi_sas.posterior.arrays import Arrays, Variable
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 ROW = "__obs__"
 
@@ -86,7 +89,7 @@ class Posterior:
         design, terms = self.design, [t for t in self.design.groups if t.grouping.name in kept]
         for name, is_kept in kept.items():
             design = design.with_grouping(design.groupings[name].narrowed(is_kept))
-        dims = {next(iter(term.coords)) for term in terms}
+        dims = {dim for dim, factor in design.group_dims.items() if factor in kept}
         draws = {
             n: x
             for n, x in self.draws.items()
@@ -102,53 +105,53 @@ class Posterior:
         """Return a variable's dimensions."""
         return self.extras[name] if name in self.extras else self.design.variables[name]
 
-    def variable(self, name: str) -> xr.Variable:
-        """Return a view of a variable in ArviZ's layout, which has any groups last."""
-        coords = self.coords(name)
-        shaped = self.draws[name].reshape(*shape_of(coords), *self.shape)
-        dims = sorted(coords, key=lambda dim: dim.endswith("__factor_dim"))
-        return xr.Variable((*coords, *self.samples), shaped).transpose(*self.samples, *dims)
+    def variable(self, name: str) -> Variable:
+        """Return a view of a variable in ArviZ's layout: chain and draw first, any groups last."""
+        own = list(self.coords(name) | self.samples)
+        dims = (*self.samples, *sorted(own[:-2], key=self.design.group_dims.__contains__))
+        shaped = self.draws[name].reshape(*shape_of(self.coords(name)), *self.shape)
+        return Variable(dims, shaped.transpose([own.index(dim) for dim in dims]))
 
-    def as_dataset(self, attrs: Any = None) -> xr.Dataset:
+    def as_arrays(self, attrs: Mapping[str, Any] | None = None) -> Arrays:
         """Return ArviZ's ``posterior`` group."""
-        coords = {dim: x for name in self.draws for dim, x in self.coords(name).items()}
-        return xr.Dataset(
-            {name: self.variable(name) for name in self.draws}, self.samples | coords, attrs
+        coords = self.samples | {d: x for name in self.draws for d, x in self.coords(name).items()}
+        return Arrays(
+            {name: self.variable(name) for name in self.draws},
+            {dim: Variable((dim,), labels) for dim, labels in coords.items()},
+            dict(attrs or {}),
         )
 
     @classmethod
-    def of_dataset(cls, design: Design, dataset: xr.Dataset) -> "Posterior":
+    def of_arrays(cls, design: Design, arrays: Arrays) -> "Posterior":
         """Read ArviZ's ``posterior`` group, which may know more groups than the design does."""
-        samples = {dim: dataset[dim].to_numpy() for dim in ("chain", "draw")}
+        samples = {dim: arrays.labels(dim) for dim in ("chain", "draw")}
         for term in design.terms:
-            if (term.variable in dataset) != (term.fixed is None) and term.prior is not None:
+            if (term.variable in arrays.variables) != (
+                term.fixed is None
+            ) and term.prior is not None:
                 fault = "no" if term.fixed is None else "a variable that the model fixes,"
                 raise ValueError(
                     f"The draws have {fault} {term.variable!r}. Use those that this model gave."
                 )
-        for term in design.groups:
-            levels = tuple(map(str, dataset[next(iter(term.coords))].values))
-            grouping = term.grouping
+        for dim, factor in design.group_dims.items():
+            levels, grouping = tuple(map(str, arrays.labels(dim))), design.groupings[factor]
             if levels != grouping.levels:
                 known = dict(zip(grouping.levels, grouping.sizes, strict=True))
                 sizes = np.array([known.get(level, 1) for level in levels])
                 design = design.with_grouping(replace(grouping, levels=levels, sizes=sizes))
         draws, extras = {}, {}
-        for name, variable in dataset.data_vars.variables.items():
-            if ROW in variable.dims or not set(samples) <= set(variable.dims):
+        for name, (dims, values, _) in arrays.variables.items():
+            if ROW in dims or not set(samples) <= set(dims):
                 continue
-            coords = design.variables.get(str(name))
-            if coords is None:
-                own = [str(dim) for dim in variable.dims if dim not in samples]
-                coords = extras[str(name)] = {dim: dataset[dim].to_numpy() for dim in own}
-            if dict(variable.sizes) != {dim: len(x) for dim, x in (coords | samples).items()}:
+            if (coords := design.variables.get(name)) is None:
+                coords = extras[name] = {d: arrays.labels(d) for d in dims if d not in samples}
+            sizes_wanted = {dim: len(labels) for dim, labels in (coords | samples).items()}
+            if dict(zip(dims, values.shape, strict=True)) != sizes_wanted:
                 raise ValueError(
                     f"The draws of {name!r} have another shape. Use those that this model gave."
                 )
-            values = variable.transpose(*coords, *samples).to_numpy()
-            draws[str(name)] = np.ascontiguousarray(values, float).reshape(
-                -1, np.prod(shape_of(samples))
-            )
+            values = np.ascontiguousarray(values.transpose([*map(dims.index, sizes_wanted)]), float)
+            draws[name] = values.reshape(-1, np.prod(shape_of(samples)))
         return cls(design, draws, samples, extras)
 
     @classmethod
@@ -167,8 +170,10 @@ class Posterior:
         length = next(iter(draws.values())).shape[1] // chains
         return cls(design, draws, {"chain": np.arange(chains), "draw": np.arange(length)}, extras)
 
-    def labelled(self, values: np.ndarray, rows: Any, **coords: Any) -> xr.DataArray:
+    def labelled(self, values: np.ndarray, rows: Any, **coords: Any) -> "xr.DataArray":
         """Turn an array of rows, any further ``coords``, then draws, into ArviZ's layout."""
+        import xarray as xr
+
         shaped = np.moveaxis(values.reshape(*values.shape[:-1], *self.shape), (-2, -1), (0, 1))
         return xr.DataArray(shaped, self.samples | {ROW: np.asarray(rows)} | coords)
 
@@ -180,5 +185,7 @@ def moved_intercepts(
     moved = dict(draws)
     for term in design.terms:
         if term.means is not None and (intercept := design.intercept(term.parameter)):
-            moved[intercept.label] = moved[intercept.label] + sign * term.means @ draws[term.label]
+            moved[intercept.label] = (
+                moved[intercept.label] + sign * term.means[None] @ draws[term.label]
+            )
     return moved

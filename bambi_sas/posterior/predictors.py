@@ -16,7 +16,7 @@ from bambi_sas.design.scope import Scope
 from bambi_sas.design.sparse import Sparse
 from bambi_sas.formula import frames
 from bambi_sas.posterior import population
-from bambi_sas.posterior.block import Block, Rows
+from bambi_sas.posterior.batch import RowBatch, Rows
 from bambi_sas.posterior.posterior import Posterior
 from bambi_sas.posterior.products import Products
 
@@ -249,7 +249,7 @@ class Chunk:
                 parts[term.parameter].append((Sparse(x, index, len(table)), table))
         self.products = {n: Products(own, len(rows), posterior.size) for n, own in parts.items()}
 
-    def block(self, rows: np.ndarray) -> Block:
+    def block(self, rows: np.ndarray) -> RowBatch:
         """Return some of its rows."""
         posterior, predictors = self.posterior, {}
         covariance: dict[tuple[str, str], np.ndarray] = {}
@@ -273,7 +273,7 @@ class Chunk:
                     add_covariance(
                         covariance, list(design.roles), effects.parameters, x, effects.prior[1]
                     )
-        return Block(self.source, self.rows[rows], shape, predictors, covariance or None)
+        return RowBatch(self.source, self.rows[rows], shape, predictors, covariance or None)
 
     def batches(self) -> list[np.ndarray]:
         """Split its rows into blocks, in each of which the same factors have unseen groups."""
@@ -291,7 +291,7 @@ class Chunk:
 def each_block[T](
     posterior: Posterior,
     frame: pd.DataFrame,
-    compute: Callable[[Block], T],
+    compute: Callable[[RowBatch], T],
     new_groups: Any,
     left_out: Any = (),
 ) -> Iterator[tuple[np.ndarray, T]]:
@@ -320,7 +320,7 @@ def each_block[T](
 def by_row(
     posterior: Posterior,
     frame: pd.DataFrame,
-    compute: Callable[[Block], Any],
+    compute: Callable[[RowBatch], Any],
     new_groups: Any = "error",
     left_out: Any = (),
 ) -> np.ndarray:
@@ -342,11 +342,11 @@ def has_mixtures(posterior: Posterior, frame: pd.DataFrame) -> bool:
 
 
 def over_groups(
-    compute: Callable[[Block], Any], is_summary: bool, for_moments: bool = False
-) -> Callable[[Block], np.ndarray]:
+    compute: Callable[[RowBatch], Any], is_summary: bool, for_moments: bool = False
+) -> Callable[[RowBatch], np.ndarray]:
     """Return a computation that first integrates out any groups that are not known."""
 
-    def integrated(block: Block) -> np.ndarray:
+    def integrated(block: RowBatch) -> np.ndarray:
         if not block.covariance:
             return compute(block)
         parts = population.integrated(block, population.DRAWS if is_summary else None, for_moments)

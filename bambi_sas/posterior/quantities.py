@@ -13,12 +13,12 @@ from bambi_sas.design.design import Design
 from bambi_sas.distribution.composed import Average, MixtureLaw
 from bambi_sas.native import order, special
 from bambi_sas.posterior import population
-from bambi_sas.posterior.block import Block
+from bambi_sas.posterior.batch import RowBatch
 from bambi_sas.posterior.predictors import over_groups
 from bambi_sas.response.observations import Observations
 from bambi_sas.response.predictive import Predictive, middle_score
 
-type Compute = Callable[[Block], np.ndarray]
+type Compute = Callable[[RowBatch], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def interval(ci_prob: float) -> np.ndarray:
 def parameters(design: Design) -> Quantity:
     """Return the parameters, each averaged over any groups that are not known."""
 
-    def draws(block: Block) -> np.ndarray:
+    def draws(block: RowBatch) -> np.ndarray:
         found: list[Any] = []
         for name, eta in block.predictors.items():
             inverse = design.link(name).inverse
@@ -65,7 +65,7 @@ def parameters(design: Design) -> Quantity:
     )
 
 
-def _mean(block: Block) -> np.ndarray:
+def _mean(block: RowBatch) -> np.ndarray:
     return np.broadcast_to(block.predictive.moment(1), block.shape[-2:])
 
 
@@ -123,7 +123,7 @@ def score_summary(
 def zscores(seen: Observations) -> Quantity:
     """Return each observed response's normal score."""
 
-    def limits(block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def limits(block: RowBatch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         own = seen[block.rows]
         return *block.predictive.limit_scores(own), own.status
 
@@ -137,7 +137,7 @@ def zscores(seen: Observations) -> Quantity:
 def limit_scores(seen: Observations) -> Compute:
     """Return the predictive normal scores of each row's two limits."""
 
-    def compute(block: Block) -> np.ndarray:
+    def compute(block: RowBatch) -> np.ndarray:
         low, high = block.predictive.limit_scores(seen[block.rows])
         pooled = pooled_score(low)
         return np.hstack([pooled, pooled if high is low else pooled_score(high)])
@@ -154,7 +154,7 @@ def responses(random_seed: Any) -> Compute:
     """Return draws of the response. Each row of an unknown population has a group of its own."""
     seed = int(np.random.default_rng(random_seed).integers(2**63))
 
-    def compute(block: Block) -> np.ndarray:
+    def compute(block: RowBatch) -> np.ndarray:
         rng = np.random.default_rng([seed, block.rows[0]])
         names = population.varying(block)
         normals = rng.standard_normal((len(names), *block.shape))
@@ -175,7 +175,7 @@ def log_likelihood(design: Design, seen: Observations, weighted: bool = True) ->
             "is no log-likelihood, LOO or log score. Give it a floor, as in bounded(sqrt(y), lb=0)."
         )
 
-    def compute(block: Block) -> np.ndarray:
+    def compute(block: RowBatch) -> np.ndarray:
         own = seen[block.rows]
         log_p = block.predictive.log_prob(own)
         if weighted and design.response.weights:

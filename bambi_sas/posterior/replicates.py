@@ -1,7 +1,7 @@
 """Make draws of the response look as the rows do, for predictive checks."""
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from bambi_sas.response.observations import Observations
 
@@ -49,7 +49,7 @@ def _limits(
     """
     # A row that has the limit's own value was not stopped by it, so it leaves just before.
     others = np.nextafter(values[~is_censored], -np.inf)
-    survival = stats.ecdf(stats.CensoredData(values[is_censored], right=others)).sf
+    survival = scipy.stats.ecdf(scipy.stats.CensoredData(values[is_censored], right=others)).sf
     reached = survival.evaluate(np.nextafter(values[rows], -np.inf))[:, None]
     places = np.searchsorted(-survival.probabilities, -reached * rng.uniform(size=shape))
     drawn = np.append(survival.quantiles, np.inf)[places]

@@ -1,15 +1,17 @@
 """From quantities by row to the tables and arrays that `Fit` returns."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from bambi_sas.design.design import Design
 from bambi_sas.posterior import predictors, quantities
 from bambi_sas.posterior.posterior import Posterior
 from bambi_sas.posterior.quantities import Compute, Quantity
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 SUMMARY = ("estimate", "lower", "upper")
 _BOUNDS = np.array(["", "at least", "between", "at most"])
@@ -22,7 +24,7 @@ def row_labels(frame: pd.DataFrame) -> np.ndarray:
 
 def draws_of(
     posterior: Posterior, frame: pd.DataFrame, compute: Compute, new_groups: str, **inner: Any
-) -> xr.DataArray:
+) -> "xr.DataArray":
     """Return every draw of a quantity; ``inner`` labels its own dimension, if it has one."""
     values = predictors.by_row(posterior, frame, compute, new_groups)
     return posterior.labelled(values, row_labels(frame), **inner)
@@ -51,6 +53,15 @@ def estimates(
 ) -> np.ndarray:
     """Return only the estimates of `summary_of`."""
     return summary_of(posterior, frame, quantity, new_groups, 0.5)[..., 0]
+
+
+def log_score(
+    posterior: Posterior, frame: pd.DataFrame, new_groups: str, weighted: bool
+) -> np.ndarray:
+    """Return the log of each row's likelihood, averaged over the draws."""
+    design = posterior.design
+    compute = quantities.log_score(design, design.response.observe(frame), weighted)
+    return predictors.by_row(posterior, frame, compute, predictors.predictive_choice(new_groups))
 
 
 def table(design: Design, frame: pd.DataFrame, summary: np.ndarray, **inner: Any) -> pd.DataFrame:

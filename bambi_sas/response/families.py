@@ -1,4 +1,4 @@
-"""The families, one record each."""
+"""The families, one record each. ``graphs/families.py`` has their PyMC forms."""
 
 import math
 from collections.abc import Callable
@@ -6,16 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pymc as pm
-import pytensor.tensor as pt
-from scipy import special, stats
+from scipy import special
 
-from bambi_sas.distribution import box_cox_kernel, graph_tails, kernel, student_kernel
-from bambi_sas.distribution.box_cox import BCCG, BCT
+from bambi_sas.distribution import box_cox_kernel, kernel, student_kernel
 from bambi_sas.distribution.box_cox_law import BoxCoxLaw
 from bambi_sas.distribution.laws import Law, NormalLaw, SinhArcsinhLaw, StudentLaw
 from bambi_sas.distribution.scipy_laws import ExGaussianLaw, SciPyLaw
-from bambi_sas.distribution.sinh_arcsinh import SinhArcsinh
 
 
 @dataclass(frozen=True)
@@ -57,15 +53,8 @@ class Family:
         By parameter, location first.
     law : callable
         From the parameters, on the scales of their usual links, to the NumPy distribution.
-    distribution : type
-        PyMC's.
-    arguments : callable
-        From the parameters, by name, to the keywords of ``distribution``.
     kernels : tuple, optional
-        For the density and for a tail. Without them, both are compiled from ``distribution``.
-    log_beyond : callable, optional
-        From a side (1 or -1), a value and the parameters to the graph of that tail's log
-        probability, where PyMC's is missing or loses the far tail.
+        For the density and for a tail. Without them, both are compiled from its PyMC graph.
     support : tuple of float
     located : callable
         From the response to what the location describes.
@@ -76,10 +65,7 @@ class Family:
 
     roles: dict[str, Role]
     law: Callable[..., Law]
-    distribution: Any
-    arguments: Callable[..., dict[str, Any]] = dict
     kernels: tuple[Any, Any] | None = None
-    log_beyond: Callable[..., Any] | None = None
     support: tuple[float, float] = (-math.inf, math.inf)
     located: Callable[[np.ndarray], np.ndarray] = np.asarray
     blurred: Callable[[Any, Any], Law] | None = None
@@ -118,30 +104,24 @@ FAMILIES = {
     "sinhasinh": Family(
         {"mu": _MU, "sigma": _SCALE, "eps": _SKEW, "delta": _TAIL},
         SinhArcsinhLaw,
-        SinhArcsinh,
         kernels=(kernel.sinh_arcsinh, kernel.sinh_arcsinh_tail),
         blurred=NormalLaw,
     ),
     "gaussian": Family(
         {"mu": _MU, "sigma": _SCALE},
         NormalLaw,
-        pm.Normal,
         kernels=(kernel.normal, kernel.normal_tail),
-        log_beyond=graph_tails.normal,
         blurred=NormalLaw,
     ),
     "t": Family(
         {"mu": _MU, "sigma": _SCALE, "nu": _DEGREES},
         StudentLaw,
-        pm.StudentT,
         kernels=(student_kernel.student, student_kernel.student_tail),
-        log_beyond=graph_tails.student,
         blurred=NormalLaw,
     ),
     "bccg": Family(
         {"mu": _POSITIVE_MU, "sigma": _BOX_COX_SCALE, "nu": _POWER},
         BoxCoxLaw,
-        BCCG,
         kernels=(box_cox_kernel.box_cox_normal, box_cox_kernel.box_cox_normal_tail),
         blurred=_lognormal,
         support=_POSITIVE,
@@ -149,17 +129,13 @@ FAMILIES = {
     "bct": Family(
         {"mu": _POSITIVE_MU, "sigma": _BOX_COX_SCALE, "nu": _POWER, "tau": _BOX_COX_DEGREES},
         BoxCoxLaw,
-        BCT,
         kernels=(box_cox_kernel.box_cox_t, box_cox_kernel.box_cox_t_tail),
         blurred=_lognormal,
         support=_POSITIVE,
     ),
     "gamma": Family(
         {"mu": _POSITIVE_MU, "alpha": _precision(lambda centre, spread: (centre / spread) ** 2)},
-        lambda mu, alpha: SciPyLaw(stats.gamma, 0.0, exp(mu - alpha), exp(alpha)),
-        pm.Gamma,
-        lambda mu, alpha: {"alpha": alpha, "beta": alpha / mu},
-        log_beyond=graph_tails.gamma,
+        lambda mu, alpha: SciPyLaw("gamma", 0.0, exp(mu - alpha), exp(alpha)),
         support=_POSITIVE,
     ),
     "beta": Family(
@@ -168,51 +144,36 @@ FAMILIES = {
             "kappa": _precision(lambda centre, spread: centre * (1 - centre) / spread**2),
         },
         lambda mu, kappa: SciPyLaw(
-            stats.beta, 0.0, 1.0, special.expit(mu) * exp(kappa), special.expit(-mu) * exp(kappa)
+            "beta", 0.0, 1.0, special.expit(mu) * exp(kappa), special.expit(-mu) * exp(kappa)
         ),
-        pm.Beta,
-        lambda mu, kappa: {"alpha": mu * kappa, "beta": (1 - mu) * kappa},
-        log_beyond=graph_tails.beta,
         support=(0.0, 1.0),
     ),
     "lognormal": Family(
         {"mu": _MU, "sigma": _RELATIVE_SCALE},
-        lambda mu, sigma: SciPyLaw(stats.lognorm, 0.0, exp(mu), exp(sigma)),
-        pm.LogNormal,
-        log_beyond=lambda side, y, *others: graph_tails.normal(side, pt.log(y), *others),
+        lambda mu, sigma: SciPyLaw("lognorm", 0.0, exp(mu), exp(sigma)),
         support=_POSITIVE,
         located=np.log,
     ),
     "exponential": Family(
         {"mu": _POSITIVE_MU},
-        lambda mu: SciPyLaw(stats.expon, 0.0, exp(mu)),
-        pm.Exponential,
-        lambda mu: {"lam": 1 / mu},
-        log_beyond=lambda side, y, mu: graph_tails.weibull(side, y, mu, 1.0),
+        lambda mu: SciPyLaw("expon", 0.0, exp(mu)),
         support=_POSITIVE,
     ),
     "weibull": Family(
         {"mu": _POSITIVE_MU, "alpha": Role(lambda centre, spread: centre / spread)},
         lambda mu, alpha: SciPyLaw(
-            stats.weibull_min, 0.0, exp(mu) / special.gamma(1 + exp(-alpha)), exp(alpha)
+            "weibull_min", 0.0, exp(mu) / special.gamma(1 + exp(-alpha)), exp(alpha)
         ),
-        pm.Weibull,
-        lambda mu, alpha: {"alpha": alpha, "beta": mu / pt.gamma(1 + 1 / alpha)},
-        log_beyond=graph_tails.weibull,
         support=_POSITIVE,
     ),
     "wald": Family(
         {"mu": _POSITIVE_MU, "lam": _precision(lambda centre, spread: centre**3 / spread**2)},
-        lambda mu, lam: SciPyLaw(stats.invgauss, 0.0, exp(lam), exp(mu - lam)),
-        pm.Wald,
-        log_beyond=graph_tails.wald,
+        lambda mu, lam: SciPyLaw("invgauss", 0.0, exp(lam), exp(mu - lam)),
         support=_POSITIVE,
     ),
     "laplace": Family(
         {"mu": _MU, "b": _SCALE},
-        lambda mu, b: SciPyLaw(stats.laplace, mu, exp(b)),
-        pm.Laplace,
-        log_beyond=lambda side, y, mu, b: graph_tails.laplace(side, y, mu, 1 / b, 1.0),
+        lambda mu, b: SciPyLaw("laplace", mu, exp(b)),
     ),
     "asymmetriclaplace": Family(
         {
@@ -220,14 +181,10 @@ FAMILIES = {
             "b": Role(lambda centre, spread: 1 / spread),
             "kappa": Role(lambda *_: 1.0, "log", 1.0),
         },
-        lambda mu, b, kappa: SciPyLaw(stats.laplace_asymmetric, mu, exp(-b), exp(kappa)),
-        pm.AsymmetricLaplace,
-        log_beyond=graph_tails.laplace,
+        lambda mu, b, kappa: SciPyLaw("laplace_asymmetric", mu, exp(-b), exp(kappa)),
     ),
     "exgaussian": Family(
         {"mu": _MU, "sigma": _SCALE, "nu": Role(lambda centre, spread: spread)},
         lambda mu, sigma, nu: ExGaussianLaw(mu, exp(sigma), exp(nu)),
-        pm.ExGaussian,
-        log_beyond=graph_tails.exgaussian,
     ),
 }

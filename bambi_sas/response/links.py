@@ -1,23 +1,24 @@
 """Link functions."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
 from scipy import special
 
 
 @dataclass(frozen=True)
 class Link:
-    """A map from a parameter to its linear predictor, with its inverse in NumPy and PyTensor."""
+    """A map from a parameter to its linear predictor, and its inverse.
+
+    A link of the user's own brings its inverse's PyTensor graph too.
+    """
 
     name: str
     forward: Callable[[Any], Any]
     inverse: Callable[[Any], Any]
-    inverse_graph: Callable[[Any], Any]
+    own_graph: Callable[[Any], Any] | None = None
 
     def __reduce__(self) -> Any:
         # The stock links are told by their identity.
@@ -39,17 +40,16 @@ def _same(x: Any) -> Any:
 LINKS = {
     link.name: link
     for link in (
-        Link("identity", _same, _same, _same),
-        Link("log", np.log, np.exp, pt.exp),
-        Link("logit", special.logit, special.expit, pt.sigmoid),
-        Link("probit", special.ndtri, special.ndtr, lambda x: 0.5 * pt.erfc(-x / math.sqrt(2))),
+        Link("identity", _same, _same),
+        Link("log", np.log, np.exp),
+        Link("logit", special.logit, special.expit),
+        Link("probit", special.ndtri, special.ndtr),
         Link(
             "cloglog",
             lambda p: np.log(-np.log1p(-p)),
             lambda x: -np.expm1(-np.exp(x)),
-            lambda x: -pt.expm1(-pt.exp(x)),
         ),
-        Link("inverse", lambda x: 1 / x, lambda x: 1 / x, lambda x: 1 / x),
-        Link("inverse_squared", lambda x: x**-2.0, lambda x: x**-0.5, lambda x: x**-0.5),
+        Link("inverse", lambda x: 1 / x, lambda x: 1 / x),
+        Link("inverse_squared", lambda x: x**-2.0, lambda x: x**-0.5),
     )
 }

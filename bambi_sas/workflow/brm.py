@@ -3,18 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-import bambi as bmb
-
 from bambi_sas import _messages
 from bambi_sas.bridge import model as models
+from bambi_sas.bridge.families import FamilyLike
+from bambi_sas.bridge.formulas import FormulaLike
 from bambi_sas.bridge.model import KEYWORDS, Model
 from bambi_sas.storage.fits import Contents
 from bambi_sas.workflow.fit import Fit, fit_of
 
 
-def brm(
-    formula: str | bmb.Formula, data: Any, family: str | bmb.Family = "sinhasinh", **options: Any
-) -> Fit:
+def brm(formula: FormulaLike, data: Any, family: FamilyLike = "sinhasinh", **options: Any) -> Fit:
     """Build a model, sample it and return the fit, as ``brms::brm`` does.
 
     Parameters
@@ -44,7 +42,7 @@ def brm(
 
 def fitted(model: Model, options: Mapping[str, Any]) -> tuple[Fit, str | None]:
     """Sample a model; also return the warning that it deserves."""
-    sampled, others, complaint = models.sample(model, **options)
+    sampled, others, complaint, _ = models.sample(model, **options)
     fit = fit_of(Contents(sampled, models.parts_of(model)[1], others))
     if options.get("include_response_params") or options.get("include_mean"):
         fit.model.predict(fit.idata)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from bambi_sas import _messages
 
@@ -104,7 +105,7 @@ def table(sample: Sample, bands: pd.Categorical | None, probs: np.ndarray) -> pd
 def _checks(sample: Sample, probs: np.ndarray) -> list[tuple[str, float, float, float, float]]:
     rows, n = [], sample.size
     for prob in probs:
-        low, high = stats.binom.ppf(_RANGE, n, prob) / n
+        low, high = scipy.stats.binom.ppf(_RANGE, n, prob) / n
         rows.append(
             (f"below {100 * prob:g}%", sample.share_below(special.ndtri(prob)), prob, low, high)
         )
@@ -129,7 +130,7 @@ def _moments(z: np.ndarray, weights: np.ndarray | None, n: int) -> np.ndarray:
 def _moment_ranges(n: int) -> np.ndarray:
     """Return the lower and upper limits for a normal sample of ``n``."""
     limits = special.ndtri(_RANGE)[:, None] * np.sqrt(np.array([1, 0.5, 6, 24]) / n)
-    limits[:, 1] = np.sqrt(stats.chi2.ppf(_RANGE, n - 1) / (n - 1))
+    limits[:, 1] = np.sqrt(scipy.stats.chi2.ppf(_RANGE, n - 1) / (n - 1))
     if n < 1000:
         # Sample skew and kurtosis are far from normal here.
         simulated = _moments(np.random.default_rng(0).standard_normal((n, 2000)), None, n)

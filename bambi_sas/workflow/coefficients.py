@@ -5,7 +5,6 @@ from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
-from arviz_stats.base import array_stats
 
 from bambi_sas.design.design import readable
 from bambi_sas.native import order
@@ -31,15 +30,17 @@ def group_effects(posterior: Posterior, ci_prob: float) -> pd.DataFrame:
 
 def summarise(posterior: Posterior, names: Iterable[str], ci_prob: float) -> pd.DataFrame:
     """Return a row for each element of some variables, labelled as ArviZ does."""
+    from arviz_stats.base import array_stats
+
     probs, labels, blocks = quantities.interval(ci_prob), [], []
     for name in names:
-        ordered = posterior.variable(name).transpose(..., "chain", "draw")
+        dims, values, _ = posterior.variable(name)
         coords = posterior.coords(name)
-        levels = itertools.product(*(coords[str(dim)].astype(str) for dim in ordered.dims[:-2]))
+        levels = itertools.product(*(coords[dim].astype(str) for dim in dims[2:]))
         labels += [
             f"{readable(name)}[{', '.join(cell)}]" if cell else readable(name) for cell in levels
         ]
-        blocks.append(ordered.to_numpy().reshape(-1, *posterior.shape))
+        blocks.append(np.moveaxis(values, (0, 1), (-2, -1)).reshape(-1, *posterior.shape))
     draws = np.concatenate(blocks)
     pooled = draws.reshape(len(draws), -1)
     lower, upper = order.quantiles(pooled, probs).T

@@ -14,22 +14,13 @@ from arviz_stats.base import array_stats
 
 from bambi_sas import _messages
 from bambi_sas._progress import progress
-from bambi_sas.bridge import model
 from bambi_sas.design.training import Training
+from bambi_sas.engine import fitting
 from bambi_sas.learning import learning
 from bambi_sas.native import pareto, special
 from bambi_sas.posterior import predictors, quantities, tables
-from bambi_sas.posterior.block import Block
+from bambi_sas.posterior.batch import RowBatch
 from bambi_sas.posterior.posterior import Posterior
-
-
-def log_score(
-    posterior: Posterior, frame: pd.DataFrame, new_groups: str, weighted: bool
-) -> np.ndarray:
-    """Return the log of each row's likelihood, averaged over the draws."""
-    design = posterior.design
-    compute = quantities.log_score(design, design.response.observe(frame), weighted)
-    return predictors.by_row(posterior, frame, compute, predictors.predictive_choice(new_groups))
 
 
 def loo(posterior: Posterior, training: Training) -> az.ELPDData:
@@ -44,7 +35,7 @@ def loo(posterior: Posterior, training: Training) -> az.ELPDData:
         ]
         efficiency = np.concatenate(sizes).mean() / posterior.size
 
-    def pointwise(block: Block) -> np.ndarray:
+    def pointwise(block: RowBatch) -> np.ndarray:
         log_p = log_likelihood(block)
         least, within = log_p.min(axis=1), special.log_mean_exp(log_p)
         elpd, k = pareto.smooth(log_p, efficiency)
@@ -155,12 +146,12 @@ def kfold(
                 f"A fold can't be left out. {error} For cross-validation, merge rare levels or "
                 "make the factor a group effect."
             ) from error
-        refit, _, complaint = model.sample(model.model_of(design, kept), random_seed=rng, **options)
+        refit, _, complaint, _ = fitting.sample(design, kept, options | {"random_seed": rng})
         complaints.extend(filter(None, [complaint]))
         advance(1)
-        return log_score(refit.posterior, rows, "population", weighted=True)
+        return tables.log_score(refit.posterior, rows, "population", weighted=True)
 
-    in_sample = _one_draw(log_score(posterior, frame, "error", weighted=True))
+    in_sample = _one_draw(tables.log_score(posterior, frame, "error", weighted=True))
     data = xr.DataTree.from_dict({"log_likelihood": in_sample.to_dataset(name="y")})
     with progress("Refitting", k, show) as advance:
         result = az.loo_kfold(data, _Refits(score), pointwise=True, k=k, group_by=groups, seed=rng)

@@ -9,7 +9,7 @@ from bambi_sas import _messages
 from bambi_sas.design import printing
 from bambi_sas.design.blocks import Correlated
 from bambi_sas.design.design import Design
-from bambi_sas.engine.fitting import Sampled
+from bambi_sas.posterior.sampled import Sampled
 from bambi_sas.storage import privacy
 from bambi_sas.workflow import coefficients
 

@@ -2,14 +2,13 @@
 
 import numpy as np
 import pandas as pd
+import scipy
 from scipy import special as scipy_special
-from scipy import stats
 
 from bambi_sas.design import scales
 from bambi_sas.native import special
 from bambi_sas.posterior import predictors, quantities, tables
 from bambi_sas.posterior.posterior import Posterior
-from bambi_sas.workflow import crossval
 from bambi_sas.workflow.calibration import Sample
 
 _CENTILES = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
@@ -22,10 +21,10 @@ def evaluate(
     """Return the measures for all the rows, or for each combination of the columns of ``cells``."""
     new_groups = predictors.predictive_choice(new_groups)
     seen, (mean, sd) = posterior.design.response.observe(frame), posterior.design.baseline
-    score = crossval.log_score(posterior, frame, new_groups, weighted=False)
+    score = tables.log_score(posterior, frame, new_groups, weighted=False)
     with np.errstate(all="ignore"):
         mass = special.log_mass((seen.low - mean) / sd, (seen.high - mean) / sd)
-    baseline = np.where(seen.low == seen.high, stats.norm.logpdf(seen.values, mean, sd), mass)
+    baseline = np.where(seen.low == seen.high, scipy.stats.norm.logpdf(seen.values, mean, sd), mass)
     # A point prediction needs few draws.
     few = posterior.thinned(500)
     predicted = tables.estimates(few, frame, quantities.MEAN, new_groups)

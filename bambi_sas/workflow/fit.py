@@ -1,30 +1,35 @@
-"""`Fit`: the public methods, which check their arguments and leave the work to other modules."""
+"""`Fit`: the public methods, which check their arguments and leave the work to other modules.
+
+Those that need Bambi, PyMC or ArviZ import them when they are called, so the rest start quickly.
+"""
+
+from __future__ import annotations
 
 import copy
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import arviz as az
 import numpy as np
 import pandas as pd
-import xarray as xr
 from scipy import special
 
 from bambi_sas import _messages
-from bambi_sas.bridge import model as models
-from bambi_sas.bridge.model import Model, require_rows
-from bambi_sas.design.training import kept_rows
-from bambi_sas.engine.fitting import Sampled
+from bambi_sas.design.training import kept_rows, require_rows
 from bambi_sas.formula import frames
 from bambi_sas.posterior import adaptation, charts, gains, predictors, quantities, repeats, tables
-from bambi_sas.posterior import idata as arviz_groups
 from bambi_sas.posterior.diagnostics import Diagnostics
 from bambi_sas.posterior.quantities import Quantity
 from bambi_sas.storage import files, fits
 from bambi_sas.storage.fits import Contents
-from bambi_sas.workflow import calibration, coefficients, crossval, display, effects, evaluation
+from bambi_sas.workflow import calibration, coefficients, display, effects, evaluation
+
+if TYPE_CHECKING:
+    import arviz as az
+    import xarray as xr
+
+    from bambi_sas.bridge.model import Model
 
 type Names = str | Iterable[str] | None
 
@@ -55,8 +60,11 @@ class Fit:
     """
 
     def __init__(self, model: Model, idata: xr.DataTree) -> None:
-        design, training = models.parts_of(model)
-        self._hold(Contents(Sampled.of_idata(design, idata), training, {}), is_loaded=False)
+        from bambi_sas.bridge.model import parts_of
+        from bambi_sas.posterior.idata import sampled_of
+
+        design, training = parts_of(model)
+        self._hold(Contents(sampled_of(design, idata), training, {}), is_loaded=False)
         self.idata = idata
 
     def _hold(self, contents: Contents, is_loaded: bool) -> None:
@@ -76,12 +84,16 @@ class Fit:
     @functools.cached_property
     def model(self) -> Model:
         """A copy of the model as it was fitted."""
-        return models.model_of(self._design, self._training)
+        from bambi_sas.bridge.model import model_of
+
+        return model_of(self._design, self._training)
 
     @functools.cached_property
     def idata(self) -> xr.DataTree:
         """The draws, as ArviZ's groups."""
-        return arviz_groups.assembled(self._sampled, self._training, self._others)
+        from bambi_sas.posterior.idata import assembled
+
+        return assembled(self._sampled, self._training, self._others)
 
     @property
     def diagnostics(self) -> Diagnostics:
@@ -443,7 +455,7 @@ class Fit:
             Not multiplied by any weights.
         """
         frame = self._rows(data, new_groups, "observed")
-        scores = crossval.log_score(self._posterior, frame, new_groups, weighted=False)
+        scores = tables.log_score(self._posterior, frame, new_groups, weighted=False)
         return pd.Series(scores, frame.index, name="log_score")
 
     def evaluate(
@@ -464,6 +476,8 @@ class Fit:
 
     @functools.cached_property
     def _loo(self) -> az.ELPDData:
+        from bambi_sas.workflow import crossval
+
         return crossval.loo(self._sampled.of_training, require_rows(self._training, "loo()"))
 
     def loo(self) -> az.ELPDData:
@@ -493,6 +507,8 @@ class Fit:
         -------
         arviz.ELPDData
         """
+        from bambi_sas.workflow import crossval
+
         training = require_rows(self._training, "kfold()")
         return crossval.kfold(
             self._sampled.of_training, training, k, group_by, {"random_seed": 0} | options
@@ -545,7 +561,7 @@ class Fit:
         _, limits, weights, labels = scored(self, data, by, bands, new_groups)
         return calibration.table(calibration.Sample.of(limits, weights), labels, shares)
 
-    def adapt(self, data: Any, random_seed: Any = 0, *, progressbar: bool = True) -> "Fit":
+    def adapt(self, data: Any, random_seed: Any = 0, *, progressbar: bool = True) -> Fit:
         """Learn new groups, and update known ones, from rows that the fit has not seen.
 
         The rest of the model stays at its posterior. Rows that the fit has learnt from are refused.
@@ -614,7 +630,9 @@ def contents_of(fit: Fit) -> Contents:
     """Undo `fit_of`, with any groups and variables that the user has added to ``idata``."""
     if "idata" not in vars(fit):
         return Contents(fit._sampled, fit._training, fit._others)
-    own, added = fit._posterior, Sampled.of_idata(fit._design, fit.idata).posterior
+    from bambi_sas.posterior.idata import other_groups, sampled_of
+
+    own, added = fit._posterior, sampled_of(fit._design, fit.idata).posterior
     posterior = (
         replace(own, draws={**added.draws, **own.draws}, extras={**added.extras, **own.extras})
         if added.shape == own.shape
@@ -623,7 +641,7 @@ def contents_of(fit: Fit) -> Contents:
     return Contents(
         replace(fit._sampled, posterior=posterior, health=fit.diagnostics),
         fit._training,
-        arviz_groups.other_groups(fit.idata),
+        other_groups(fit.idata),
     )
 
 

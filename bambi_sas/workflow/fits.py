@@ -302,6 +302,10 @@ def load(path: files.PathLike, extra_namespace: Mapping[str, Any] | None = None)
     Fit or Fits
     """
     path, own = Path(path).expanduser().resolve(), dict(extra_namespace or {})
+    if any(type(value).__module__.startswith("bambi.") for value in own.values()):
+        from bambi_sas.bridge import families
+
+        own = families.with_our_links(own)
     if path.is_dir():
         return _in_directory(path, own)
     with path.open("rb") as file:

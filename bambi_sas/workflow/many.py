@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import bambi as bmb
 import cloudpickle
 import numpy as np
 import pandas as pd
@@ -22,8 +21,10 @@ from bambi_sas.bridge import model as models
 from bambi_sas.bridge.model import KEYWORDS, Model
 from bambi_sas.design.design import Design
 from bambi_sas.design.training import Training
+from bambi_sas.engine import fitting
 from bambi_sas.formula import frames, namespace, text
 from bambi_sas.response import left_side
+from bambi_sas.response.links import Link
 from bambi_sas.response.response import Response
 from bambi_sas.storage import codec, files, fingerprints
 from bambi_sas.storage import fits as storage
@@ -36,7 +37,7 @@ from bambi_sas.workflow.shelves import Fetch, Shelf
 
 
 def fit_many(
-    formula: str | bmb.Formula,
+    formula: formulas.FormulaLike,
     data: Any,
     outcomes: Iterable[str],
     executor: Executor | None = None,
@@ -66,19 +67,19 @@ def fit_many(
     -------
     Fits
     """
-    data, formula = frames.as_pandas(data), formulas.as_formula(formula)
+    data, (main, *others) = frames.as_pandas(data), formulas.texts_of(formula)
     outcomes = list(dict.fromkeys([outcomes] if isinstance(outcomes, str) else outcomes))
     if not outcomes or not all(isinstance(outcome, str) for outcome in outcomes):
         raise ValueError("outcomes must name at least one column, by strings.")
     building = {name: options.pop(name) for name in KEYWORDS if name in options}
     if options.get("inference_method", "nutpie") == "nutpie":
-        models.nutpie_settings(options)
+        fitting.nutpie_settings(options, KEYWORDS)
     show = options.pop("progressbar", True)
     cores = options.pop("cores", None) or _threads.all_cores()
     seed = options.pop("random_seed", None)
     seed = None if seed is None else int(np.random.default_rng(seed).integers(2**63))
     scope = {**namespace.callers_scope(), **(building.get("extra_namespace") or {})}
-    left, right = text.split(formula.main)
+    left, right = text.split(main)
     stand_in = left_side.parse(left, lambda name: namespace.find(name, scope))
     _require_own_censoring(stand_in, outcomes)
     shared = data.loc[:, ~data.columns.isin(outcomes)]
@@ -86,18 +87,15 @@ def fit_many(
     store = _Store(directory)
 
     def prepare(outcome: str) -> Any:
-        main = f"{left_side.rename(left, _own_names(stand_in, outcome))} ~ {right}"
-        own = formulas.unchecked(main, *formula.additionals)
+        own = [f"{left_side.rename(left, _own_names(stand_in, outcome))} ~ {right}", *others]
         # Other outcomes' columns stay behind, unless the formulas name them.
-        named = {
-            text.unquote(name)
-            for each in own.get_all_formulas()
-            for name in text.NAME.findall(each)
-        }
+        named = {text.unquote(name) for each in own for name in text.NAME.findall(each)}
         rows = data.loc[
             :, data.columns.isin(named) | data.columns.isin(shared.columns[:_MOST_SPARE_COLUMNS])
         ]
-        model = Model(own, rows if outcome in data.columns else data, **building)
+        model = Model(
+            formulas.unchecked(*own), rows if outcome in data.columns else data, **building
+        )
         settings = options | {
             "random_seed": None if seed is None else seed ^ zlib.crc32(outcome.encode())
         }
@@ -228,7 +226,7 @@ def _file_name(
         {
             name: code
             for name, code in own.items()
-            if name not in design.names and not isinstance(code, bmb.Link)
+            if name not in design.names and not isinstance(code, Link)
         }
     )
     chosen = sorted(({"draws": 1000, "chains": 4} | settings).items())

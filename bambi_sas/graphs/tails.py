@@ -7,7 +7,7 @@ from typing import Any
 
 import pytensor.tensor as pt
 
-from bambi_sas.distribution.maths import log_normal_tail, log_student_tail
+from bambi_sas.graphs.maths import log_normal_tail, log_student_tail
 
 
 def normal(side: int, y: Any, mu: Any, sigma: Any) -> Any:

@@ -35,7 +35,7 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Block:
+class RowBatch:
     """Linear predictors that broadcast to ``shape``: rows by draws, behind any leading axes.
 
     Attributes
@@ -62,7 +62,7 @@ class Block:
     weights: np.ndarray | None = None
     blur: tuple[np.ndarray, np.ndarray] | None = None
 
-    def part(self, rows: Any = slice(None), draws: Any = slice(None)) -> "Block":
+    def part(self, rows: Any = slice(None), draws: Any = slice(None)) -> "RowBatch":
         """Return some of its rows and draws."""
 
         def taken(values: np.ndarray) -> np.ndarray:
@@ -71,10 +71,10 @@ class Block:
         predictors = {name: taken(values) for name, values in self.predictors.items()}
         covariance = self.covariance and {pair: taken(x) for pair, x in self.covariance.items()}
         shape = (len(self.rows[rows]), predictors["mu"].shape[1])
-        return Block(self.source, self.rows[rows], shape, predictors, covariance)
+        return RowBatch(self.source, self.rows[rows], shape, predictors, covariance)
 
     @classmethod
-    def joined(cls, blocks: list["Block"]) -> "Block":
+    def joined(cls, blocks: list["RowBatch"]) -> "RowBatch":
         """Return the rows of several blocks that have no covariance."""
         first, rows = blocks[0], np.concatenate([block.rows for block in blocks])
         predictors = first.predictors | {
@@ -83,7 +83,7 @@ class Block:
         }
         return cls(first.source, rows, (len(rows), first.shape[1]), predictors)
 
-    def moved(self, shifts: dict[str, Any], **changes: Any) -> "Block":
+    def moved(self, shifts: dict[str, Any], **changes: Any) -> "RowBatch":
         """Return it with something added to some predictors, and any covariance gone."""
         predictors = self.predictors | {
             p: self.predictors[p] + shift for p, shift in shifts.items()

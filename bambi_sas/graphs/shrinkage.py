@@ -50,12 +50,14 @@ def spread(sigma: Any, information: Any) -> Any:
     return (1 + information * sigma**2) ** 0.5
 
 
-def narrow_start(model: pm.Model, parameters: Sequence[TensorVariable], width: float) -> None:
+def narrow_start(parameters: Sequence[TensorVariable], width: float) -> None:
     """Sample the plain normal coefficients of some parameters in units of about ``width``.
 
     Samplers jitter each start by one unit, so this narrows the jitter. The priors don't change.
     """
-    upstream, free = set(ancestors(parameters)), set(model.free_RVs)
+    model = pm.modelcontext(None)
+    with_formulas = [parameter for parameter in parameters if parameter in model.deterministics]
+    upstream, free = set(ancestors(with_formulas)), set(model.free_RVs)
     for rv in model.free_RVs:
         is_plain = isinstance(rv.owner.op, NormalRV) and model.rvs_to_transforms[rv] is None
         if rv not in upstream or not is_plain:

@@ -11,8 +11,8 @@ from pytensor.graph.rewriting.basic import dfs_rewriter
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 from pytensor.tensor import TensorVariable
 
-from bambi_sas.distribution import maths
 from bambi_sas.distribution.kernel import density_and_gradients
+from bambi_sas.graphs import maths
 from bambi_sas.native.cache import build_id
 
 type Tensors = Sequence[TensorVariable]

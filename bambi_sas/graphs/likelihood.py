@@ -8,7 +8,8 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 
-from bambi_sas.response.families import Family
+from bambi_sas.graphs.families import GRAPHS
+from bambi_sas.response.families import FAMILIES
 from bambi_sas.response.observations import Observations
 from bambi_sas.response.response import Response
 
@@ -16,25 +17,26 @@ from bambi_sas.response.response import Response
 _HARMLESS = 0.5
 
 
-def keywords(family: Family, parameters: list[Any]) -> dict[str, Any]:
+def keywords(family: str, parameters: list[Any]) -> dict[str, Any]:
     """Return the arguments of the family's PyMC distribution."""
-    return family.arguments(**dict(zip(family.roles, parameters, strict=True)))
+    return GRAPHS[family].arguments(**dict(zip(FAMILIES[family].roles, parameters, strict=True)))
 
 
-def log_density(family: Family, y: Any, parameters: list[Any]) -> Any:
+def log_density(family: str, y: Any, parameters: list[Any]) -> Any:
     """Return the log density."""
-    return pm.logp(family.distribution.dist(**keywords(family, parameters)), y)
+    return pm.logp(GRAPHS[family].distribution.dist(**keywords(family, parameters)), y)
 
 
-def log_tail(family: Family, y: Any, parameters: list[Any]) -> tuple[Any, Any]:
+def log_tail(family: str, y: Any, parameters: list[Any]) -> tuple[Any, Any]:
     """Return the log probability beyond ``y`` on the side away from the centre, and that side."""
-    centre = disconnected_grad(pt.exp(parameters[0]) if family.located is np.log else parameters[0])
+    graph, is_logged = GRAPHS[family], FAMILIES[family].located is np.log
+    centre = disconnected_grad(pt.exp(parameters[0]) if is_logged else parameters[0])
     is_above = y > centre
 
     def beyond(side: int, value: Any) -> Any:
-        if family.log_beyond:
-            return family.log_beyond(side, value, *parameters)
-        distribution = family.distribution.dist(**keywords(family, parameters))
+        if graph.log_beyond:
+            return graph.log_beyond(side, value, *parameters)
+        distribution = graph.distribution.dist(**keywords(family, parameters))
         return (pm.logccdf if side > 0 else pm.logcdf)(distribution, value)
 
     # Each branch sees only arguments that it can take: an unused NaN would still spoil gradients.
@@ -43,7 +45,7 @@ def log_tail(family: Family, y: Any, parameters: list[Any]) -> tuple[Any, Any]:
     return pt.where(is_above, above, below), pt.where(is_above, 1.0, -1.0)
 
 
-def _log_mass(family: Family, lower: np.ndarray, upper: np.ndarray, parameters: list[Any]) -> Any:
+def _log_mass(family: str, lower: np.ndarray, upper: np.ndarray, parameters: list[Any]) -> Any:
     ends = []
     for limit, outward in ((lower, -1.0), (upper, 1.0)):
         is_finite, tail, side = np.isfinite(limit), 0.0, outward
@@ -58,9 +60,10 @@ def _log_mass(family: Family, lower: np.ndarray, upper: np.ndarray, parameters: 
     )
 
 
-def log_prob(response: Response, family: Family, seen: Observations, parameters: list[Any]) -> Any:
+def log_prob(response: Response, seen: Observations, parameters: list[Any]) -> Any:
     """Return each row's weighted log-likelihood on the model's scale. A hurdle's chance is last."""
-    own, folds = parameters[: len(family.roles)], response.folds and response.fits_fold
+    family = response.family
+    own, folds = parameters[: len(FAMILIES[family].roles)], response.folds and response.fits_fold
 
     def continuous(rows: np.ndarray, lower: np.ndarray, upper: np.ndarray | None = None) -> Any:
         values = [pt.broadcast_to(value, (len(seen),))[rows] for value in own]

@@ -5,12 +5,10 @@ from typing import Any
 
 import pytensor.tensor as pt
 
+from bambi_sas.distribution.kernel import MAX_ANGLE
 from bambi_sas.native.tails import HALF_LOG_2PI
 
 type Array = Any
-
-# Beyond this angle sinh(angle) ** 2 overflows.
-MAX_ANGLE = 355.0
 
 
 def angle(y: Array, mu: Array, sigma: Array, eps: Array, delta: Array) -> Array:

@@ -10,8 +10,8 @@ from pymc.distributions.dist_math import check_icdf_parameters, check_icdf_value
 from pymc.distributions.shape_utils import rv_size_is_none
 from pytensor.tensor import TensorVariable
 
-from bambi_sas.distribution import maths
-from bambi_sas.distribution.bent_normal import BentNormalRV
+from bambi_sas.graphs import maths
+from bambi_sas.graphs.bent_normal import BentNormalRV
 
 _CONSTRAINTS = "mu > 0, sigma > 0, tau > 0"
 

@@ -6,12 +6,15 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bambi_sas.design import defaults, information, training
+from bambi_sas.design import information, training
 from bambi_sas.design.design import Design
 from bambi_sas.design.groups import Group
 from bambi_sas.design.training import Training
+from bambi_sas.graphs import likelihood, priors
+from bambi_sas.graphs.families import GRAPHS, inverse_link
 from bambi_sas.posterior.posterior import ROW
-from bambi_sas.response import graphs
+
+type Graph = pm.Model
 
 
 def build(design: Design, rows: Training) -> pm.Model:
@@ -20,7 +23,9 @@ def build(design: Design, rows: Training) -> pm.Model:
     known = information.of_terms(design, columns, seen)
     coords = {dim: labels for own in design.variables.values() for dim, labels in own.items()}
     with pm.Model(coords={ROW: np.arange(len(seen))} | coords) as model:
-        values = {label: x for block in design.blocks for label, x in block.build(known).items()}
+        values = {
+            label: x for block in design.blocks for label, x in priors.build(block, known).items()
+        }
         parameters = []
         for name in design.roles:
             if constant := design.constants.get(name):
@@ -34,13 +39,10 @@ def build(design: Design, rows: Training) -> pm.Model:
                 if isinstance(term, Group):
                     eta += (x.values * b[x.index]).sum(axis=1)
                 else:
-                    eta += pt.dot(
-                        defaults.dense_columns(term, x) - (0 if term.means is None else term.means),
-                        b,
-                    )
+                    eta += pt.dot(term.centred(x.dense()), b)
             parameters.append(
                 pm.Deterministic(
-                    design.labels[name], design.link(name).inverse_graph(eta), dims=ROW
+                    design.labels[name], inverse_link(design.link(name))(eta), dims=ROW
                 )
             )
         _observe(design, rows, parameters)
@@ -53,17 +55,22 @@ def build(design: Design, rows: Training) -> pm.Model:
 
 
 def _observe(design: Design, rows: Training, parameters: list[Any]) -> None:
-    response, family, seen, label = design.response, design.family, rows.seen, design.labels[""]
+    response, family, seen, label = (
+        design.response,
+        design.response.family,
+        rows.seen,
+        design.labels[""],
+    )
     is_plain = seen.is_exact.all() and np.isinf([seen.floor, seen.ceiling]).all()
     if is_plain and not (response.weights or response.has_hurdle or response.folds):
-        family.distribution(
-            label, **graphs.keywords(family, parameters), observed=seen.lower, dims=ROW
+        GRAPHS[family].distribution(
+            label, **likelihood.keywords(family, parameters), observed=seen.lower, dims=ROW
         )
     else:
         pm.CustomDist(
             label,
             *parameters,
-            logp=lambda _, *values: graphs.log_prob(response, family, seen, list(values)),
+            logp=lambda _, *values: likelihood.log_prob(response, seen, list(values)),
             observed=np.nan_to_num(seen.modelled, posinf=0, neginf=0),
             dims=ROW,
         )
