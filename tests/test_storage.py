@@ -49,6 +49,7 @@ def test_a_saved_or_pickled_fit_is_whole(growth_fit, saved):
 def test_a_new_process_gives_identical_answers(growth_fit, saved):
     script = "import sys, bambi_sas; print(bambi_sas.load(sys.argv[1]).centiles().to_csv())"
     run = subprocess.run([sys.executable, "-c", script, saved], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
     assert run.stdout.strip() == growth_fit.centiles().to_csv().strip()
 
 
@@ -164,9 +165,9 @@ def test_truncated_foreign_and_newer_files(saved, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ('"record": "Name"', '"record": "Path"'),
+        ('"record": "name"', '"record": "path"'),
         ('"helper": "log"', '"helper": "open"'),
-        ('"prior": "LogNormal"', '"prior": "sample"'),
+        ('"name": "LogNormal"', '"name": "sample"'),
     ],
 )
 def test_a_file_names_no_code(saved, old, new):

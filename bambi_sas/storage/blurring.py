@@ -7,11 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.interpolate import BSpline
+import scipy
 
 from bambi_sas.design import columns, defaults, landmarks, smooths, stateful
 from bambi_sas.design.atoms import Numbers
 from bambi_sas.design.design import Design
+from bambi_sas.design.prior import Prior
 from bambi_sas.design.scope import Scope
 from bambi_sas.design.smooths import Smooth
 from bambi_sas.design.splines import DEGREE, Spline, Warp
@@ -33,7 +34,7 @@ def blurred(design: Design, training: Training) -> Design:
         old, distinct = call.state, np.unique(scope.value(call.args[0]))
         knots, x = _moved(old.knots, old.degree, distinct), _points(old.knots, distinct)
         before, after = (
-            BSpline.design_matrix(x, each, old.degree, extrapolate=True).toarray()
+            scipy.interpolate.BSpline.design_matrix(x, each, old.degree, True).toarray()
             for each in (old.knots, knots)
         )
         return stateful.Splines(knots, old.degree, np.linalg.lstsq(after, before)[0] @ old.weights)
@@ -111,7 +112,7 @@ def _points(knots: np.ndarray, distinct: np.ndarray) -> np.ndarray:
 
 def _with_coarse_prior(term: Term, responses: np.ndarray) -> Term:
     """Round a default's centre, which was the median, and its SDs, which follow the farthest x."""
-    if not hasattr(term.default, "args"):
+    if not isinstance(term.default, Prior):
         return term
     arguments = dict(term.default.args)
     if term.parameter == "mu" and np.any(arguments.get("mu", 0)):
@@ -119,7 +120,7 @@ def _with_coarse_prior(term: Term, responses: np.ndarray) -> Term:
     for name in ("sigma", "linear_sigma"):
         if isinstance(arguments.get(name), float | np.ndarray):
             arguments[name] = _two_digits(arguments[name])
-    return replace(term, default=type(term.default)(term.default.name, **arguments))
+    return replace(term, default=Prior.of(term.default.name, **arguments))
 
 
 def _two_digits(values: Any) -> Any:

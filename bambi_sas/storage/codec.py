@@ -1,40 +1,56 @@
 """A design as JSON. Code never enters it: the user's own objects leave only their names.
 
-Each record is stored by the names of its class and fields, so renaming one is a change of format.
+``schema.json`` is the format: it gives each kind of record its tag and its fields. `RECORDS` says
+which class holds each one now, and ``tests/test_schema.py`` checks that the two agree.
 """
 
-import dataclasses
+import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-import bambi as bmb
 import numpy as np
 
-from bambi_sas.bridge import families
-from bambi_sas.design import (
-    atoms,
-    blocks,
-    columns,
-    design,
-    groups,
-    hsgp,
-    smooths,
-    sparse,
-    splines,
-    stateful,
-    terms,
-)
+from bambi_sas.design import atoms, design, groups, hsgp, smooths, splines, stateful, terms
+from bambi_sas.design.columns import Column
+from bambi_sas.design.prior import Prior
+from bambi_sas.design.sparse import Sparse
 from bambi_sas.formula import expressions, plans
-from bambi_sas.response import recording, response
 from bambi_sas.response.links import LINKS, Link
+from bambi_sas.response.recording import Recording
+from bambi_sas.response.response import Response
 
-_MODULES = (atoms, columns, design, groups, hsgp, smooths, sparse, splines, stateful, terms)
-_RECORDS: dict[str, Any] = {
-    name: kind
-    for module in (*_MODULES, expressions, plans, recording, response)
-    for name, kind in vars(module).items()
-    if dataclasses.is_dataclass(kind) and kind.__module__ == module.__name__
+SCHEMA: dict[str, dict[str, str]] = json.loads(Path(__file__).with_name("schema.json").read_bytes())
+RECORDS: dict[str, type] = {
+    "design": design.Design,
+    "options": design.Options,
+    "response": Response,
+    "recording": Recording,
+    "column": Column,
+    "prior": Prior,
+    "fixed": terms.Fixed,
+    "offset": terms.Offset,
+    "constant": terms.Constant,
+    "smooth": smooths.Smooth,
+    "group": groups.Group,
+    "process": hsgp.Process,
+    "grouping": groups.Grouping,
+    "numbers": atoms.Numbers,
+    "factor": atoms.Factor,
+    "sparse": Sparse,
+    "spline": splines.Spline,
+    "warp": splines.Warp,
+    "plan": plans.Plan,
+    "part": plans.Part,
+    "name": expressions.Name,
+    "value": expressions.Value,
+    "call": expressions.Call,
+    "standardised": stateful.Standardised,
+    "b_splines": stateful.Splines,
+    "polynomials": stateful.Polynomials,
+    "foreign": stateful.Foreign,
 }
+_TAGS = {kind: tag for tag, kind in RECORDS.items()}
 
 
 class MissingCode(ValueError):
@@ -51,19 +67,13 @@ def encode(value: Any, own: dict[str, Any], name: str = "") -> Any:
         return {"array": value.tolist(), "dtype": value.dtype.str, "shape": value.shape}
     if isinstance(value, Link):
         if value is not LINKS.get(value.name):
-            own[value.name] = bmb.Link(*vars(value).values())
+            own[value.name] = value
         return {"link": value.name}
-    if isinstance(value, bmb.Prior):
-        dist = encode(value.dist, own, value.name)
-        return {
-            "prior": value.name,
-            "args": encode(value.args, own),
-            "noncentered": value.noncentered,
-            "dist": dist,
-        }
-    if _RECORDS.get(type(value).__name__) is type(value):
-        found = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return {"record": type(value).__name__, "fields": encode(found, own)}
+    if tag := _TAGS.get(type(value)):
+        # The user's own distribution goes by the name of its prior.
+        names = {"dist": value.name} if isinstance(value, Prior) else {}
+        fields = {key: encode(getattr(value, key), own, names.get(key, key)) for key in SCHEMA[tag]}
+        return {"record": tag, "fields": fields}
     if isinstance(value, Mapping):
         return {"dict": {key: encode(item, own, key) for key, item in value.items()}}
     if isinstance(value, list | tuple) and name != "potentials":
@@ -76,21 +86,23 @@ def encode(value: Any, own: dict[str, Any], name: str = "") -> Any:
 
 def decode(data: Any, own: Mapping[str, Any]) -> Any:
     """Undo `encode`, taking code from ``own`` and never from the data."""
+    if isinstance(data, list):
+        return [decode(item, own) for item in data]
+    if not isinstance(data, dict):
+        return data
     match data:
-        case list():
-            return [decode(item, own) for item in data]
+        case {"record": "prior", "fields": {"name": name, "dist": None}} if not name[:1].isupper():
+            raise ValueError(f"{name!r} is not the name of a distribution")
+        case {"record": tag, "fields": fields}:
+            return RECORDS[tag](**{key: decode(fields[key], own) for key in SCHEMA[tag]})
         case {"tuple": items}:
             return tuple(decode(items, own))
         case {"array": values, "dtype": dtype, "shape": shape}:
             return np.array(values, dtype).reshape(shape)
-        case {"array": values}:
-            return np.array(values)
         case {"dict": items}:
             return {key: decode(item, own) for key, item in items.items()}
-        case {"record": name, "fields": fields}:
-            return _RECORDS[name](**decode(fields, own))
         case {"link": name}:
-            return LINKS.get(name) or families.as_ours(decode({"own": name}, own))
+            return LINKS.get(name) or decode({"own": name}, own)
         case {"own": name} if name in own:
             return own[name]
         case {"own": name}:
@@ -98,10 +110,4 @@ def decode(data: Any, own: Mapping[str, Any]) -> Any:
                 f"This fit uses {name!r}, which is code of your own, and a file holds no code. "
                 f"Pass it again: load(path, extra_namespace={{{name!r}: ...}})."
             )
-        case {"prior": name, "args": arguments, "noncentered": noncentered, "dist": dist}:
-            prior = bmb.Prior(name, dist=decode(dist, own), noncentered=noncentered)
-            prior.update(**decode(arguments, own))
-            if name != "LKJ":
-                blocks.distribution_of(prior)
-            return prior
-    return data
+    raise ValueError(f"an entry has the unknown keys {list(data)}")

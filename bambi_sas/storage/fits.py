@@ -4,36 +4,27 @@ import dataclasses
 import io
 import json
 from collections.abc import Iterable, Mapping
-from importlib.metadata import version
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import h5py
-import xarray as xr
 
+from bambi_sas._version import VERSION as RELEASE
 from bambi_sas.design.design import Design
 from bambi_sas.design.training import Training
-from bambi_sas.engine.fitting import Sampled
-from bambi_sas.posterior import idata
+from bambi_sas.posterior.arrays import Arrays
 from bambi_sas.posterior.diagnostics import Diagnostics
 from bambi_sas.posterior.posterior import Posterior
-from bambi_sas.storage import (
-    blurring,
-    codec,
-    files,
-    fingerprints,
-    format_1,
-    format_2,
-    netcdf,
-    privacy,
-    rows,
-    unsealed,
-)
+from bambi_sas.posterior.sampled import Sampled
+from bambi_sas.storage import blurring, codec, files, fingerprints, format_2, netcdf, privacy, rows
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 FORMAT = "bambi-sas fit"
 VERSION = 3
 _ROWS, _UNADAPTED = "training_data", "unadapted_posterior"
 _HDF5 = b"\x89HDF"
-_WRITER = f"bambi-sas {version('bambi-sas')}"
+_DAMAGE = (OSError, ValueError, KeyError, RuntimeError, TypeError, AttributeError, IndexError)
 
 
 class Contents(NamedTuple):
@@ -41,7 +32,7 @@ class Contents(NamedTuple):
 
     sampled: Sampled
     training: Training | None
-    others: Mapping[str, xr.Dataset]
+    others: Mapping[str, "xr.Dataset"]
 
 
 def for_sharing(contents: Contents, groups: str | Iterable[str] | None) -> Contents:
@@ -49,9 +40,8 @@ def for_sharing(contents: Contents, groups: str | Iterable[str] | None) -> Conte
     sampled, training, _ = contents
     posterior = privacy.anonymous(sampled.posterior, training, groups)
     if posterior.design.holds_values and training is not None:
-        posterior = dataclasses.replace(
-            posterior, design=blurring.blurred(posterior.design, training)
-        )
+        design = blurring.blurred(posterior.design, training)
+        posterior = dataclasses.replace(posterior, design=design)
     return Contents(Sampled(posterior, sampled.stats, sampled.facts, sampled.diagnostics), None, {})
 
 
@@ -63,29 +53,30 @@ def own_code(design: Design) -> dict[str, Any]:
 
 
 def _is_plain(value: Any) -> bool:
-    found: dict[str, Any] = {}
-    codec.encode(value, found)
-    return not found
+    own: dict[str, Any] = {}
+    codec.encode(value, own)
+    return not own
 
 
 def encode(contents: Contents) -> bytes:
     """Return a fit's file."""
     sampled, training, others = contents
-    design, groups = sampled.posterior.design, idata.datasets(sampled) | dict(others)
+    design, groups = sampled.posterior.design, sampled.as_groups()
+    groups |= {name: Arrays.of_dataset(dataset) for name, dataset in others.items()}
     if training is not None:
         groups[_ROWS] = rows.encode_frame(training.frame)
     if sampled.unadapted is not None:
-        groups[_UNADAPTED] = sampled.unadapted.as_dataset()
+        groups[_UNADAPTED] = sampled.unadapted.as_arrays()
     buffer = io.BytesIO()
     with h5py.File(buffer, "w", track_order=True) as file:
-        file.attrs.update({"format": FORMAT, "format_version": VERSION, "written_by": _WRITER})
+        file.attrs.update(format=FORMAT, format_version=VERSION, written_by=f"bambi-sas {RELEASE}")
         about = {
             "design": codec.encode(design, dict(design.names)),
             "fingerprints": codec.encode(fingerprints.of(design), {}),
             "diagnostics": dataclasses.asdict(sampled.diagnostics),
             "groups": {
-                n: netcdf.write(file.create_group(n, track_order=True), x)
-                for n, x in groups.items()
+                name: netcdf.write(file.create_group(name, track_order=True), arrays)
+                for name, arrays in groups.items()
             },
         }
         file.attrs["description"] = json.dumps(
@@ -96,65 +87,87 @@ def encode(contents: Contents) -> bytes:
 
 def decode(content: bytes, name: Any, own: Mapping[str, Any]) -> Contents:
     """Undo `encode`, or migrate an older file. ``own`` holds the user's functions."""
-    is_sealed = files.is_sealed(io.BytesIO(content))
-    if not is_sealed and (files.has_mark(content) or not content.startswith(_HDF5)):
-        raise files.damaged(name)
     try:
-        if is_sealed:
-            with h5py.File(io.BytesIO(content)) as file:
-                found = (
-                    file.attrs.get("format_version") if file.attrs.get("format") == FORMAT else None
-                )
-                if found in (2, VERSION):
-                    about = json.loads(file.attrs["description"])
-                    about = format_2.migrate(about) if found == 2 else about
-                    groups = {
-                        key: netcdf.read(file[key], manifest, len(content))
-                        for key, manifest in about["groups"].items()
-                    }
-        else:
-            tree = unsealed.read(content)
-            attrs = tree["attrs"]
-            found = attrs.get("format_version") if attrs.get("format") == FORMAT else None
-        if found is not None and is_sealed == (found == 1):
-            raise OSError("only format 1 has no checksum")
-    except (OSError, ValueError, KeyError, RuntimeError, TypeError) as error:
+        version, about, groups = _parsed(content)
+    except _DAMAGE as error:
         raise files.damaged(name) from error
-    if found is None:
+    if version is None:
         raise ValueError(
             f"{str(name)!r} is not a bambi-sas fit. load() opens only what save() wrote."
         )
-    if found not in (1, 2, VERSION):
+    if version > VERSION:
         raise ValueError(
-            f"{str(name)!r} has format version {found}, from a newer bambi-sas; this one reads "
+            f"{str(name)!r} has format version {version}, from a newer bambi-sas; this one reads "
             f"up to version {VERSION}. Upgrade bambi-sas."
         )
-    training: Training | None
     try:
-        if found == 1:
-            (design, training, groups, changed), health = format_1.migrate(tree, own), None
-        else:
-            design, health = codec.decode(about["design"], own), Diagnostics(**about["diagnostics"])
-            training = _training(design, groups.pop(_ROWS)) if _ROWS in groups else None
-            changed = fingerprints.changed(design, codec.decode(about["fingerprints"], {}))
-        before = groups.pop(_UNADAPTED, None)
-        unadapted = None if before is None else Posterior.of_dataset(design, before)
-        sampled = Sampled.of_groups(design, groups)
-        sampled = dataclasses.replace(sampled, health=health, unadapted=unadapted)
+        contents, changed = _rebuilt(version, about, groups, own)
     except codec.MissingCode:
         raise
-    except (ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
+    except _DAMAGE as error:
         raise ValueError(f"Can't rebuild the fit in {str(name)!r}: {error}") from error
     if changed:
         raise ValueError(
             f"In {str(name)!r}, {changed[0]} no longer has the values that it was fitted with. "
             "Pass load() the same functions that the fit used."
         )
-    return Contents(sampled, training, {key: x for key, x in groups.items() if key != "posterior"})
+    return contents
 
 
-def _training(design: Design, dataset: xr.Dataset) -> Training:
-    frame = rows.decode_frame(dataset)
+def _parsed(content: bytes) -> tuple[int | None, dict[str, Any], dict[str, Arrays]]:
+    """Return a file's format version, if it is ours; its description; and its groups by path."""
+    if files.is_sealed(io.BytesIO(content)):
+        with h5py.File(io.BytesIO(content)) as file:
+            if (version := _version_of(file.attrs)) not in range(2, VERSION + 1):
+                return version, {}, {}
+            about = json.loads(file.attrs["description"])
+            listed = about["groups"].items()
+            return version, about, {n: netcdf.read(file[n], x, len(content)) for n, x in listed}
+    if files.has_mark(content) or not content.startswith(_HDF5):
+        raise OSError("its checksum is wrong")
+    from bambi_sas.storage import format_1
+
+    groups = format_1.read(content)
+    about = groups.pop("").attrs
+    if (version := _version_of(about)) not in (None, 1):
+        raise OSError("only format 1 has no checksum")
+    return version, about, groups
+
+
+def _version_of(attrs: Mapping[str, Any]) -> int | None:
+    return int(attrs["format_version"]) if attrs.get("format") == FORMAT else None
+
+
+def _rebuilt(
+    version: int, about: dict[str, Any], groups: dict[str, Arrays], own: Mapping[str, Any]
+) -> tuple[Contents, list[str]]:
+    """Return a fit, and those of the user's functions that have changed since it was saved."""
+    frame, training, health = groups.pop(_ROWS, None), None, None
+    if version == 1:
+        from bambi_sas.storage import format_1
+
+        assert frame is not None
+        design, training, changed = format_1.migrate(about, rows.decode_frame(frame), groups, own)
+    else:
+        encoded = [about["design"], about["fingerprints"]]
+        design, saved = codec.decode(format_2.migrate(encoded) if version == 2 else encoded, own)
+        training = frame and _training(design, frame)
+        changed, health = fingerprints.changed(design, saved), Diagnostics(**about["diagnostics"])
+    before = groups.pop(_UNADAPTED, None)
+    sampled = dataclasses.replace(
+        Sampled.of_groups(design, groups),
+        health=health,
+        unadapted=before and Posterior.of_arrays(design, before),
+    )
+    del groups["posterior"]
+    if "sample_stats" in groups and set(groups["sample_stats"].variables) == set(sampled.stats):
+        del groups["sample_stats"]
+    others = {name: arrays.as_dataset() for name, arrays in groups.items()}
+    return Contents(sampled, training, others), changed
+
+
+def _training(design: Design, arrays: Arrays) -> Training:
+    frame = rows.decode_frame(arrays)
     # The user's own stateful transforms learn from the first rows that they see.
     for term in design.terms if design.names else ():
         term.columns(design.scope(frame))

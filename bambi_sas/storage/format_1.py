@@ -11,13 +11,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
-from bambi_sas.bridge import families
 from bambi_sas.design import defaults, naming, priors, stateful
 from bambi_sas.design.design import Design, Options
 from bambi_sas.design.groups import Grouping
 from bambi_sas.design.hsgp import Process
+from bambi_sas.design.prior import Prior
 from bambi_sas.design.scope import Scope
 from bambi_sas.design.smooths import Smooth
 from bambi_sas.design.splines import Spline
@@ -26,20 +25,49 @@ from bambi_sas.design.training import Training
 from bambi_sas.formula import namespace, text
 from bambi_sas.learning import coding, formulae_internals, learning
 from bambi_sas.learning.aliases import with_aliases
+from bambi_sas.posterior.arrays import Arrays, Variable
 from bambi_sas.response import left_side, transforms
-from bambi_sas.storage import codec, rows
+from bambi_sas.response.families import FAMILIES
+from bambi_sas.response.links import LINKS
+from bambi_sas.storage import codec, format_2, unsealed
 from bambi_sas.storage.blurring import with_splines
+
+# Bambi's priors for parameters with no formula, which that release gave under auto_scale=False.
+_HALF_NORMAL, _HALF_CAUCHY = Prior.of("HalfNormal", sigma=1), Prior.of("HalfCauchy", beta=1)
+_UNSCALED = {
+    "sinhasinh": {
+        "eps": Prior.of("Normal", mu=0, sigma=0.5),
+        "delta": Prior.of("LogNormal", mu=0, sigma=0.5),
+    },
+    "t": {"nu": Prior.of("Gamma", alpha=2, beta=0.1)},
+    **{family: {"alpha": _HALF_CAUCHY} for family in ("gamma", "weibull")},
+    "beta": {"kappa": _HALF_CAUCHY},
+    "wald": {"lam": _HALF_CAUCHY},
+}
+
+
+def read(content: bytes) -> dict[str, Arrays]:
+    """Return a file's groups by their paths; that of the root is empty."""
+    groups = {}
+    for path, (arrays, attrs) in unsealed.read(content).items():
+        groups[path] = Arrays({}, {}, attrs)
+        for name, variable in arrays.items():
+            part = groups[path].coords if variable[0] == (name,) else groups[path].variables
+            part[name] = Variable(*variable)
+    return groups
 
 
 def migrate(
-    content: dict[str, Any], own: Mapping[str, Any]
-) -> tuple[Design, Training, dict[str, xr.Dataset], list[str]]:
-    """Return a file's design, rows and ArviZ groups, and any terms whose values have changed."""
-    tree = _as_tree(content)
-    parts = codec.decode(json.loads(tree.attrs["model"]), own)
-    design, training, sides = _read(
-        parts["arguments"], rows.decode_frame(tree["training_data"].to_dataset())
-    )
+    about: dict[str, str], frame: pd.DataFrame, groups: dict[str, Arrays], own: Mapping[str, Any]
+) -> tuple[Design, Training, list[str]]:
+    """Return a file's design and rows, and any terms whose values have changed.
+
+    Of its ``groups``, only ArviZ's are left.
+    """
+    model = json.loads(about["model"])
+    formulas = model["dict"]["arguments"]["dict"].pop("formula")["formula"]
+    parts = codec.decode(format_2.migrate(model), own)
+    design, training, sides = _read(formulas, parts["arguments"], frame)
     scope, ones = design.scope(training.frame), np.ones(design.rows)
     learnt = learning.terms_of(design, sides, training)
     in_order = [
@@ -48,52 +76,39 @@ def migrate(
         for term in learnt
         if term.parameter == name and isinstance(term, Smooth)
     ]
-    bases: dict[Term, Any] = {term: tree[f"smooths/{index}"] for index, term in enumerate(in_order)}
+    bases: dict[Term, Any] = {term: groups.pop(f"smooths/{i}") for i, term in enumerate(in_order)}
     design = design.with_terms(_as_it_was(term, bases.get(term), scope) for term in learnt)
     design = naming.with_labels(
         defaults.with_defaults(design, scope, replace(training.seen, weights=ones))
     )
     design = _with_priors(design, parts)
-    groups = {
-        name: node.to_dataset()
-        for name, node in tree.children.items()
-        if name not in ("training_data", "smooths", "observed_data")
-    }
-    _require_plausible(design, groups["posterior"])
-    for term in design.groups:
-        dim = next(iter(term.coords))
-        design = design.with_grouping(
-            _with_listed(term.grouping, groups["posterior"][dim].values.tolist(), scope)
-        )
-        groups["posterior"] = groups["posterior"].assign_coords(
-            {dim: list(design.groupings[term.grouping.name].levels)}
-        )
-    return (
-        design,
-        training,
-        groups,
-        _changed(design, training, json.loads(tree.attrs["design_sums"])),
-    )
+    for name in ("smooths", "observed_data"):
+        groups.pop(name, None)
+    draws = groups["posterior"]
+    _require_plausible(design, draws)
+    for dim, factor in design.group_dims.items():
+        grouping = _with_listed(design.groupings[factor], draws.labels(dim).tolist(), scope)
+        design = design.with_grouping(grouping)
+        draws.coords[dim] = Variable((dim,), np.array(grouping.levels))
+    return design, training, _changed(design, training, json.loads(about["design_sums"]))
 
 
-def _as_tree(content: dict[str, Any]) -> xr.DataTree:
-    children = {name: _as_tree(group) for name, group in content["groups"].items()}
-    return xr.DataTree(xr.Dataset(content["arrays"], attrs=content["attrs"]), children)
-
-
-def _require_plausible(design: Design, draws: xr.Dataset) -> None:
+def _require_plausible(design: Design, draws: Arrays) -> None:
     """Refuse draws that have been zeroed or overwritten: with no checksum, no more shows."""
     for term in design.terms:
         # Your own priors, and a process's high frequencies, may give values of any size.
-        if term.given is None and not isinstance(term, Process) and term.variable in draws:
-            sizes = np.abs(draws[term.variable].to_numpy())
+        if term.given is None and not isinstance(term, Process) and term.fixed is None:
+            sizes = np.abs(draws.variables[term.variable].values)
             if not sizes.min() > 1e-25 * sizes.max() > 1e-150:
                 raise ValueError(f"the draws of {term.variable!r} are damaged. Copy it again.")
 
 
-def _read(arguments: dict[str, Any], data: pd.DataFrame) -> tuple[Design, Training, learning.Sides]:
-    formulas, names = arguments["formula"]["formula"], arguments["extra_namespace"]
-    family, links, _ = families.read(arguments["family"], arguments["link"])
+def _read(
+    formulas: list[str], arguments: dict[str, Any], data: pd.DataFrame
+) -> tuple[Design, Training, learning.Sides]:
+    family, names = arguments["family"], arguments["extra_namespace"]
+    chosen = {name: role.link for name, role in FAMILIES[family].roles.items()} | arguments["link"]
+    links = {name: LINKS[x] if isinstance(x, str) else x for name, x in chosen.items()}
 
     def lookup(name: str) -> Any:
         return names.get(name, namespace.MISSING)
@@ -129,10 +144,13 @@ def _as_it_was(term: Term, basis: Any, scope: Scope) -> Term:
     if isinstance(term, Process):
         term = replace(term, box_is_scaled=False)
     if isinstance(term, Smooth):
-        weights, ones = basis["weights"].to_numpy(), np.ones(len(scope))
+        weights, ones = basis.variables["weights"].values, np.ones(len(scope))
         pools = np.minimum(np.arange(weights.shape[2]), 1) - 1
         term = replace(
-            term, splines=(Spline(basis["knots"].to_numpy()),), combinations=weights, pools=pools
+            term,
+            splines=(Spline(basis.variables["knots"].values),),
+            combinations=weights,
+            pools=pools,
         )
         term = term.measured(scope, ones, term.grams(scope, ones))
     return with_splines(
@@ -152,10 +170,10 @@ def _with_priors(design: Design, parts: dict[str, Any]) -> Design:
         for t in design.terms
     )
     if not design.options.auto_scale:
-        usual = families.stock(design.response.family).default_priors
+        usual = _UNSCALED.get(design.response.family, {})
         design = priors.with_priors(
             design.with_terms(t.unscaled() for t in design.terms),
-            {p: usual[p] for p in design.constants},
+            {p: usual.get(p, _HALF_NORMAL) for p in design.constants},
         )
     design = priors.with_priors(design, arguments["priors"])
     for aliases in parts["aliases"]:

@@ -1,28 +1,28 @@
-"""Datasets as netCDF-4 groups, by way of h5py: xarray takes thirty times as long to do either."""
+"""Arrays as netCDF-4 groups, by way of h5py: xarray takes thirty times as long to do either."""
 
 from typing import Any
 
 import h5py
 import numpy as np
-import xarray as xr
+
+from bambi_sas.posterior.arrays import Arrays, Variable
 
 _TEXT = "UOT"
 
 
-def write(group: h5py.Group, dataset: xr.Dataset) -> dict[str, Any]:
-    """Write a dataset, and return the manifest that `read` needs."""
-    for dim, size in dataset.sizes.items():
-        labels = dataset[dim].to_numpy() if dim in dataset.variables else np.arange(size)
-        _create(group, str(dim), labels).make_scale(str(dim))
-    manifest = {}
-    for name, variable in dataset.variables.items():
-        if name not in dataset.sizes:
-            array = _create(group, str(name), variable.to_numpy())
-            for axis, dim in enumerate(variable.dims):
-                array.dims[axis].attach_scale(group[str(dim)])
-        dtype = "U" if variable.dtype.kind in _TEXT else variable.dtype.str
-        manifest[name] = variable.dims, dtype, variable.attrs, name in dataset.coords
-    return {"variables": manifest, "attrs": dataset.attrs}
+def write(group: h5py.Group, arrays: Arrays) -> dict[str, Any]:
+    """Write some arrays, and return the manifest that `read` needs."""
+    sizes, manifest = arrays.sizes, {}
+    for dim in sizes:
+        _create(group, dim, arrays.labels(dim)).make_scale(dim)
+    for name, (dims, values, attrs) in (arrays.variables | arrays.coords).items():
+        if name not in sizes:
+            array = _create(group, name, values)
+            for axis, dim in enumerate(dims):
+                array.dims[axis].attach_scale(group[dim])
+        dtype = "U" if values.dtype.kind in _TEXT else values.dtype.str
+        manifest[name] = dims, dtype, attrs, name in arrays.coords
+    return {"variables": manifest, "attrs": arrays.attrs}
 
 
 def _create(group: h5py.Group, name: str, values: np.ndarray) -> h5py.Dataset:
@@ -35,16 +35,13 @@ def _create(group: h5py.Group, name: str, values: np.ndarray) -> h5py.Dataset:
     return group.create_dataset(name, data=values.view(stored))
 
 
-def read(group: h5py.Group, manifest: dict[str, Any], most_bytes: int) -> xr.Dataset:
+def read(group: h5py.Group, manifest: dict[str, Any], most_bytes: int) -> Arrays:
     """Undo `write`, which makes no array larger than its file of ``most_bytes``."""
-    variables, coords = {}, {}
+    arrays = Arrays({}, {}, manifest["attrs"])
     for name, (dims, dtype, attrs, is_coordinate) in manifest["variables"].items():
         if (array := group[name]).nbytes > most_bytes:
             raise OSError("an array is larger than its file")
-        array = array.asstr() if dtype == "U" else array
-        variable = xr.Variable(dims, np.asarray(array[()]).astype(dtype, copy=False), attrs)
-        if is_coordinate:
-            coords[name] = variable
-        else:
-            variables[name] = variable
-    return xr.Dataset(variables, coords, manifest["attrs"])
+        values = np.asarray((array.asstr() if dtype == "U" else array)[()])
+        part = arrays.coords if is_coordinate else arrays.variables
+        part[name] = Variable(tuple(dims), values.astype(dtype, copy=False), attrs)
+    return arrays

@@ -8,18 +8,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
+
+from bambi_sas.posterior.arrays import Arrays, Variable
 
 
-def encode_frame(frame: pd.DataFrame) -> xr.Dataset:
+def encode_frame(frame: pd.DataFrame) -> Arrays:
     """Return a frame as numbered variables, since netCDF can't take every name or type."""
     levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
     variables = {f"column_{i}": _encode_values(frame[name]) for i, name in enumerate(frame)}
     variables |= {f"index_{i}": _encode_values(level) for i, level in enumerate(levels)}
-    return xr.Dataset(variables)
+    return Arrays(variables, {}, {})
 
 
-def _encode_values(values: pd.Series | pd.Index) -> xr.Variable:
+def _encode_values(values: pd.Series | pd.Index) -> Variable:
     about: dict[str, Any] = {"name": values.name}
     if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
         array = values.to_numpy()
@@ -30,23 +31,23 @@ def _encode_values(values: pd.Series | pd.Index) -> xr.Variable:
     else:
         array, levels = pd.factorize(values, use_na_sentinel=False)
         about["levels"] = levels.tolist()
-    return xr.Variable("row", array, {"about": json.dumps(about, default=str)})
+    return Variable(("row",), array, {"about": json.dumps(about, default=str)})
 
 
-def decode_frame(dataset: xr.Dataset) -> pd.DataFrame:
+def decode_frame(arrays: Arrays) -> pd.DataFrame:
     """Undo `encode_frame`."""
 
     def numbered(prefix: str) -> list[pd.Index]:
-        count = sum(str(name).startswith(prefix) for name in dataset)
-        return [_decode_values(dataset[f"{prefix}{i}"]) for i in range(count)]
+        count = sum(name.startswith(prefix) for name in arrays.variables)
+        return [_decode_values(arrays.variables[f"{prefix}{i}"]) for i in range(count)]
 
     levels = numbered("index_")
     index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
     return pd.DataFrame({column.name: column.array for column in numbered("column_")}, index)
 
 
-def _decode_values(variable: xr.DataArray) -> pd.Index:
-    about, array = json.loads(variable.attrs["about"]), variable.to_numpy()
+def _decode_values(variable: Variable) -> pd.Index:
+    about, array = json.loads(variable.attrs["about"]), variable.values
     name = tuple(about["name"]) if isinstance(about["name"], list) else about["name"]
     if "levels" in about:
         levels = [tuple(level) if isinstance(level, list) else level for level in about["levels"]]

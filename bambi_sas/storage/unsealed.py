@@ -18,7 +18,7 @@ _SECONDS, _SECONDS_A_BYTE = 10, 1e-7
 
 
 def read(content: bytes) -> dict[str, Any]:
-    """Return a file's `_tree`, or raise `OSError`."""
+    """Return a file's `_groups`, or raise `OSError`."""
     command, seconds = [sys.executable, "-P", __file__], _SECONDS + _SECONDS_A_BYTE * len(content)
     try:
         run = subprocess.run(
@@ -29,12 +29,13 @@ def read(content: bytes) -> dict[str, Any]:
     return pickle.loads(run.stdout)
 
 
-def _tree(group: h5py.Group, most_bytes: int) -> dict[str, Any]:
-    """Return a group's ``attrs``, its ``groups``, and its ``arrays`` as xarray would take them."""
-    found: dict[str, Any] = {"attrs": _attributes(group), "groups": {}, "arrays": {}}
+def _groups(group: h5py.Group, most_bytes: int) -> dict[str, Any]:
+    """Return, by path, each group's arrays as dimensions, values and attributes; and its own."""
+    arrays: dict[str, Any] = {}
+    found = {group.name.lstrip("/"): (arrays, _attributes(group))}
     for name, item in group.items():
         if isinstance(item, h5py.Group):
-            found["groups"][name] = _tree(item, most_bytes)
+            found |= _groups(item, most_bytes)
             continue
         # Format 1 is not compressed, so no array is larger than its file, or only partly stored.
         if item.nbytes > most_bytes:
@@ -48,7 +49,7 @@ def _tree(group: h5py.Group, most_bytes: int) -> dict[str, Any]:
         values = item.asstr()[()].astype(str) if item.dtype.kind == "O" else item[()]
         attrs = _attributes(item)
         is_boolean = attrs.pop("dtype", None) == "bool"
-        found["arrays"][name] = dims, values.astype(bool) if is_boolean else values, attrs
+        arrays[name] = tuple(dims), values.astype(bool) if is_boolean else values, attrs
     return found
 
 
@@ -74,4 +75,4 @@ if __name__ == "__main__":
         soft, hard = resource.getrlimit(resource.RLIMIT_AS)
         resource.setrlimit(resource.RLIMIT_AS, (min(limit, soft % 2**64), hard))
     with h5py.File(io.BytesIO(given)) as opened:
-        sys.stdout.buffer.write(pickle.dumps(_tree(opened, len(given))))
+        sys.stdout.buffer.write(pickle.dumps(_groups(opened, len(given))))
