@@ -9,8 +9,10 @@ from pymc.model.transform.conditioning import remove_value_transforms
 
 import bambi_sas as sas
 from bambi_sas.bridge.model import parts_of
+from bambi_sas.design.training import columns_of
 from bambi_sas.engine import fitting
 from bambi_sas.engine.density import Density
+from bambi_sas.engine.rows import TrainingRows
 from bambi_sas.posterior import predictors, quantities
 from bambi_sas.posterior.posterior import Posterior
 
@@ -102,8 +104,11 @@ def free_values(design, graph, variables):
 def test_the_three_forms_agree(name, caplog):
     model = sas.Model(MODELS[name][0], ROWS, **MODELS[name][1])
     design, training = parts_of(model)
-    target = fitting.target_of(design, training)[0]
-    assert target.is_packed == (name not in SLOW_PATH) == ("slower, because" not in caplog.text)
+    rows = TrainingRows(design, columns_of(design, training.frame), training.seen)
+    target = fitting.target_of(rows, training)[0]
+    assert (
+        bool(target.transforms) == (name not in SLOW_PATH) == ("slower, because" not in caplog.text)
+    )
     model.build()
     graph, density = remove_value_transforms(model.backend.model), Density(target)
     options = {"inputs": graph.value_vars, "mode": "FAST_COMPILE", "on_unused_input": "ignore"}

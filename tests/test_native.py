@@ -52,8 +52,8 @@ def test_student_scores_are_normal_however_many_the_degrees_of_freedom():
     [
         (NormalLaw(1.0, np.log(0.5)), stats.norm(1, 0.5)),
         (StudentLaw(1.0, np.log(0.5), np.log(4.5)), stats.t(4.5, 1, 0.5)),
-        (SciPyLaw(stats.gamma, 0.0, 2.0, 0.7), stats.gamma(0.7, scale=2)),
-        (SciPyLaw(stats.beta, 0.0, 1.0, 0.8, 3.0), stats.beta(0.8, 3)),
+        (SciPyLaw("gamma", 0.0, 2.0, 0.7), stats.gamma(0.7, scale=2)),
+        (SciPyLaw("beta", 0.0, 1.0, 0.8, 3.0), stats.beta(0.8, 3)),
     ],
 )
 def test_moments_between_bounds_match_scipy(law, frozen, bounds):

@@ -3,9 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import brm, estimate, growth_rows, linear_rows
+from helpers import brm, flat, growth_rows, linear_rows
+from scipy import special, stats
 
 import bambi_sas as sas
+from bambi_sas.bridge.model import parts_of
 from bambi_sas.engine import surrogate
 
 ROWS = growth_rows(3000)
@@ -18,7 +20,8 @@ def assert_agree(fit, exact):
     error = np.sqrt(1 / found.ess_bulk + 1 / expected.ess_bulk)
     assert ((found["mean"] - expected["mean"]).abs() / expected.sd / error).max() < 4.5
     width = (found.upper - found.lower) / (expected.upper - expected.lower)
-    assert (width - 1).abs().max() < 0.15
+    # A 95% interval's width has a relative error of about 1 / sqrt(ESS), or twice that if skewed.
+    assert ((width - 1).abs() / np.sqrt(1 / found.ess_tail + 1 / expected.ess_tail)).max() < 7
 
 
 def test_it_gives_the_exact_posterior_and_says_that_it_ran():
@@ -55,6 +58,18 @@ def test_a_poor_stand_in_is_noticed():
     formula = sas.bf("log(y) ~ x + rare", "sigma ~ rare")
     fit = brm(formula, data, family="gaussian")
     assert "from the exact likelihood" in repr(fit)
-    exact = brm(formula, data, family="gaussian", surrogate=False, random_seed=2)
-    found, expected = (estimate(each.centiles(data[:1], [0.1, 0.9])) for each in (fit, exact))
-    np.testing.assert_allclose(found, expected, rtol=0.05)
+    # With the line all but known and the two rows' mean integrated out, their sigma is
+    # one-dimensional: one residual degree of freedom, times its prior.
+    usual = np.log(np.std(np.log(data.y) - 1 - 0.3 * data.x))
+    gap = np.diff(np.log(data.y[:2]) - 0.3 * data.x[:2])[0]
+    effect = np.linspace(-6, 60, 20_000)
+    prior = parts_of(fit.model)[0].terms[-1].prior.args["sigma"]
+    mean_sd = parts_of(fit.model)[0].terms[2].prior.args["sigma"]
+    sigma = np.exp(usual + effect)
+    log_p = stats.norm.logpdf(gap, 0, 2**0.5 * sigma) + stats.t.logpdf(effect / prior, 3)
+    log_p -= np.log(np.hypot(mean_sd, sigma / 2**0.5))
+    probs = [0.1, 0.5, 0.9]
+    found = np.interp(
+        np.quantile(flat(fit, "sigma_rare"), probs), effect, special.softmax(log_p).cumsum()
+    )
+    np.testing.assert_allclose(found, probs, atol=0.04)

@@ -10,7 +10,7 @@ from bambi_sas.design.terms import Fixed
 from bambi_sas.design.training import Training
 from bambi_sas.learning import checks
 from bambi_sas.posterior import predictors
-from bambi_sas.posterior.block import Block
+from bambi_sas.posterior.batch import RowBatch
 from bambi_sas.posterior.diagnostics import SHORT_RUN, Diagnostics
 from bambi_sas.posterior.posterior import Posterior
 from bambi_sas.response import detection
@@ -48,7 +48,7 @@ def _has_collapsed(posterior: Posterior, training: Training, tied: np.ndarray) -
     exact, x = training.seen.lower[training.seen.is_exact], training.seen.lower[tied][0]
     rows = np.flatnonzero(tied)[:: 1 + tied.sum() // 32]
 
-    def peak(block: Block) -> np.ndarray:
+    def peak(block: RowBatch) -> np.ndarray:
         return np.median(block.predictive.law.log_density(np.full((block.shape[0], 1), x)), axis=1)
 
     spacing = max(
@@ -62,7 +62,7 @@ def _has_collapsed(posterior: Posterior, training: Training, tied: np.ndarray) -
 def _noiseless_row(posterior: Posterior, training: Training) -> int | None:
     """Return a row whose density is a spike, far narrower than the responses are spread, if any."""
 
-    def width(block: Block) -> np.ndarray:
+    def width(block: RowBatch) -> np.ndarray:
         law = block.predictive.law
         return np.median(
             np.broadcast_to(np.exp(-law.log_density(y[rows][block.rows, None])), block.shape), 1

@@ -1,212 +1,124 @@
-"""The C function that nutpie calls: a target's log density along some axes."""
+"""A target's log density in the sampler's coordinates: its transforms, then its likelihood.
 
-import ctypes
-import functools
+The vector after each transform is kept on a *tape*, a row each, for the way back.
+"""
+
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
-import numba
 import numpy as np
-from numba import types
 
-from bambi_sas.engine import priors as packed
-from bambi_sas.engine.functions import Function
-from bambi_sas.engine.priors import Priors
+from bambi_sas.engine.likelihood import Likelihood
 from bambi_sas.engine.target import Target
-from bambi_sas.native import compiler, simd
-from bambi_sas.native.compiler import DOUBLES, INTEGERS
-
-KEY = "log density"
-# nutpie treats a positive code as a divergence, and carries on.
-_NOT_FINITE = 4
-_CALL = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)
+from bambi_sas.engine.transforms import Axes
+from bambi_sas.native import lanes, simd
+from bambi_sas.native.routines import MATRIX, VECTOR, Routine, call
 
 
-class Axes(NamedTuple):
-    """An affine map from the sampler's coordinates to a target's position.
+class Program(NamedTuple):
+    """The transforms' steps in order, and the likelihood's parts, which take so many values."""
 
-    Attributes
-    ----------
-    origin : ndarray
-    directions : ndarray, shape (dense, size)
-        The first coordinates each move along one of these.
-    elements, units : ndarray
-        The rest each move one element of the position, in its unit.
-    """
-
-    origin: np.ndarray
-    directions: np.ndarray
-    elements: np.ndarray
-    units: np.ndarray
-
-    def displace(self, coordinates: np.ndarray) -> np.ndarray:
-        """Return the displacement from the origin for each row of coordinates."""
-        dense = len(self.directions)
-        step = coordinates[..., :dense] @ self.directions
-        step[..., self.elements] += coordinates[..., dense:] * self.units
-        return step
-
-    def position(self, coordinates: np.ndarray) -> np.ndarray:
-        """Return the target's position for each row of coordinates."""
-        return self.origin + self.displace(coordinates)
-
-    def coordinates(self, positions: np.ndarray) -> np.ndarray:
-        """Undo `position`."""
-        step = positions - self.origin
-        dense = np.delete(np.arange(len(self.origin)), self.elements)
-        first = np.linalg.solve(self.directions[:, dense].T, step[:, dense].T).T
-        return np.hstack([first, (step - first @ self.directions)[:, self.elements] / self.units])
+    forward: list[Routine]
+    backward: list[Routine]
+    parts: list[Routine]
+    inputs: int
 
 
-class Parts(NamedTuple):
-    """The function and table of the likelihood, the joints and the funnels; then a count."""
-
-    addresses: np.ndarray
+@simd.inlined
+def _forward(coordinates: np.ndarray, tape: np.ndarray, program: Program) -> None:
+    lanes.copy(tape[0], 0, coordinates, 0, len(coordinates))
+    for step, handle in enumerate(program.forward):
+        lanes.copy(tape[step + 1], 0, tape[step], 0, len(coordinates))
+        call(handle, tape[step], tape[step + 1])
 
 
 @simd.summing
-def add_product(total: np.ndarray, vector: np.ndarray, matrix: np.ndarray) -> None:
-    """Add the product of a vector and a matrix to a total."""
-    rows, size = matrix.shape
-    # Four rows at a time saves stores.
-    for k in range(0, rows - 3, 4):
-        v0, v1, v2, v3 = vector[k], vector[k + 1], vector[k + 2], vector[k + 3]
-        r0, r1, r2, r3 = matrix[k], matrix[k + 1], matrix[k + 2], matrix[k + 3]
-        for i in range(size):
-            total[i] += v0 * r0[i] + v1 * r1[i] + v2 * r2[i] + v3 * r3[i]
-    for k in range(rows - rows % 4, rows):
-        for i in range(size):
-            total[i] += vector[k] * matrix[k, i]
+def _backward(tape: np.ndarray, log_p: float, gradient: np.ndarray, program: Program) -> float:
+    """Carry the likelihood's value and gradient back. Return -inf if anything has overflowed."""
+    for step in range(len(program.backward) - 1, -1, -1):
+        log_p += call(program.backward[step], tape[step], tape[step + 1], gradient)
+    return log_p if abs(log_p + simd.dot(gradient, gradient)) < np.inf else -np.inf
 
 
 @simd.summing
-def _log_density(
-    request: int, given: Any, out: Any, log_p: Any, axes: Axes, priors: Priors, parts: Parts
-) -> int:
-    """Give the log density and gradient or, if ``request`` is negative, that many draws' values.
-
-    If it is 0, the likelihood's value and gradient already follow ``log_p``.
-    """
-    size, dense, count = len(axes.origin), len(axes.directions), max(-request, 1)
-    likelihood, table = parts.addresses[0], parts.addresses[1]
-    joints, joint_table = parts.addresses[2], parts.addresses[3]
-    funnels, funnel_table = parts.addresses[4], parts.addresses[5]
-    coefficients = parts.addresses[6]
-    z, results = numba.carray(given, (count, size)), numba.carray(out, (count, size))
-    work = np.empty(3 * size + 2)
-    position, found = work[:size], work[2 * size :]
-    for s in range(count):
-        for i in range(size):
-            position[i] = axes.origin[i]
-        add_product(position, z[s], axes.directions)
-        for k in range(len(axes.elements)):
-            position[axes.elements[k]] += z[s, dense + k] * axes.units[k]
-        if funnels:
-            simd.call(funnels, simd.address(position), 0, size, funnel_table)
-        packed.forward(position, results[s], priors)
-        if joints:
-            simd.call(joints, simd.address(position), simd.address(results[s]), 0, joint_table)
-    if request < 0:
-        return 0
-    if request:
-        simd.call(likelihood, 3, simd.address(results), simd.address(found), table)
-    for i in range(0 if request else 1 + coefficients):
-        found[i] = log_p[1 + i]
-    gradient = found[1:]
-    for i in range(coefficients, size + 1):
+def _log_density(coordinates: np.ndarray, gradient: np.ndarray, program: Program) -> float:
+    """Return the log density at one point, and fill in its gradient."""
+    tape = np.empty((len(program.forward) + 1, len(coordinates)))
+    _forward(coordinates, tape, program)
+    result = np.zeros((1, 1 + program.inputs))
+    for part in program.parts:
+        call(part, tape[-1, : program.inputs].reshape((1, program.inputs)), result)
+    for i in range(len(gradient)):
         gradient[i] = 0.0
-    if joints:
-        for i in range(size):
-            work[size + i] = results[0, i]
-        simd.call(joints, simd.address(position), simd.address(gradient), size, joint_table)
-    total = found[0] + packed.backward(position, gradient, priors)
-    if funnels:
-        simd.call(funnels, simd.address(position), simd.address(gradient), size, funnel_table)
-    log_p[0] = check = total + gradient[size]
-    for k in range(dense):
-        slope = 0.0
-        for i in range(size):
-            slope += axes.directions[k, i] * gradient[i]
-        results[0, k] = slope
-    for k in range(len(axes.elements)):
-        results[0, dense + k] = gradient[axes.elements[k]] * axes.units[k]
-    for k in range(size):
-        check += results[0, k]
-    return 0 if abs(check) < np.inf else _NOT_FINITE
+    lanes.copy(gradient, 0, result[0], 1, program.inputs)
+    return _backward(tape, result[0, 0], gradient, program)
 
 
-@functools.cache
-def copy_function() -> Any:
-    """Return the C function with which nutpie records a draw: a plain copy."""
-    lines = [
-        "def entry(size, expanded, z, out, table):",
-        "for i in range(size): out[i] = z[i]",
-        "return 0",
-    ]
-    signature = types.int64(types.uint64, types.uint64, DOUBLES, DOUBLES, types.voidptr)
-    return compiler.c_function(signature, lines, "copy")
+@simd.summing
+def _values(coordinates: np.ndarray, values: np.ndarray, program: Program) -> None:
+    """Fill in the first values at many points. Both arrays have a row for each."""
+    tape = np.empty((len(program.forward) + 1, coordinates.shape[1]))
+    for point in range(len(coordinates)):
+        _forward(coordinates[point], tape, program)
+        lanes.copy(values[point], 0, tape[-1], 0, values.shape[1])
+
+
+@simd.summing
+def _add_priors(coordinates: np.ndarray, results: np.ndarray, program: Program) -> None:
+    """Turn rows of the likelihood's value and gradient into the whole density's."""
+    tape = np.empty((len(program.forward) + 1, coordinates.shape[1]))
+    for point in range(len(coordinates)):
+        _forward(coordinates[point], tape, program)
+        results[point, 0] = _backward(tape, results[point, 0], results[point, 1:], program)
 
 
 class Density:
-    """A target's compiled log density, along some axes. It keeps its arrays alive."""
+    """A target's compiled log density, along some axes."""
 
     def __init__(self, target: Target, axes: Axes | None = None) -> None:
         self.target, self.size = target, len(target.start)
         no_directions = np.empty((0, self.size))
         self.axes = axes or Axes(target.start, no_directions, np.arange(self.size), target.scale)
-        functions = (target.likelihood, target.joints, target.funnels)
-        addresses = [x for each in functions for x in (each.addresses if each else (0, 0))]
-        parts = Parts(np.array([*addresses, target.coefficients]))
-        self.table = compiler.Table(self.axes, target.priors, parts)
-        reader, names = self.table.reader()
-        lines = [
-            "def entry(size, z, out, log_p, table):",
-            f"return function(size, z, out, log_p, {reader})",
-        ]
-        signature = types.int64(types.int64, DOUBLES, DOUBLES, DOUBLES, INTEGERS)
-        self.function = compiler.c_function(signature, lines, KEY, function=_log_density, **names)
-        self._call = _CALL(self.function.address)
+        forward, backward = map(list, zip(self.axes.transform, *target.transforms, strict=True))
+        self._program = Program(forward, backward, [*target.likelihood.parts], target.inputs)
+
+    @cached_property
+    def routine(self) -> Routine:
+        """From coordinates to the gradient and the log density: what the sampler calls."""
+        return Routine(_log_density, (VECTOR, VECTOR), self._program)
 
     def along(self, axes: Axes) -> "Density":
         """Return the same density along other axes."""
         return Density(self.target, axes)
 
-    def with_likelihood(self, likelihood: Function) -> "Density":
+    def with_likelihood(self, likelihood: Likelihood) -> "Density":
         """Return the density with the same priors and axes, and another likelihood."""
         return Density(replace(self.target, likelihood=likelihood), self.axes)
 
     def __call__(self, coordinates: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the log density and its gradient; ``-inf`` and zeros where either overflows."""
-        work = np.empty(2 * self.size + 1)
-        work[: self.size], start = coordinates, work.ctypes.data
-        if self._call(
-            self.size, start, start + 8 * self.size, start + 16 * self.size, self.table.address
-        ):
-            return -np.inf, np.zeros(self.size)
-        return work[-1], work[self.size : -1]
+        gradient = np.empty(self.size)
+        log_p = self.routine(np.ascontiguousarray(coordinates, float), gradient)
+        return log_p, gradient if log_p > -np.inf else np.zeros(self.size)
 
     def many(self, coordinates: np.ndarray, cores: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the log densities and gradients at many points, which share reads of the data."""
-        z = np.ascontiguousarray(coordinates, dtype=float)
-        found = np.pad(self.target.likelihood(self.coefficients(z), True, cores), [(0, 0), (1, 0)])
-        gradients = np.empty_like(z)
-        arrays = [
-            range(x.ctypes.data, x.ctypes.data + x.nbytes, x.strides[0])
-            for x in (z, gradients, found)
-        ]
-        is_bad = np.array(
-            [self._call(0, *row, self.table.address) for row in zip(*arrays, strict=True)], bool
-        )
-        gradients[is_bad] = 0.0
-        return np.where(is_bad, -np.inf, found[:, 0]), gradients
+        coordinates = np.ascontiguousarray(coordinates, float)
+        results = np.zeros((len(coordinates), 1 + self.size))
+        inputs = self.inputs(coordinates)
+        results[:, : 1 + inputs.shape[1]] = self.target.likelihood(inputs, True, cores)
+        Routine(_add_priors, (MATRIX, MATRIX), self._program)(coordinates, results)
+        results[results[:, 0] == -np.inf, 1:] = 0.0
+        return results[:, 0], results[:, 1:]
 
-    def values(self, coordinates: np.ndarray) -> np.ndarray:
-        """Return the values at each row of coordinates."""
-        z = np.ascontiguousarray(coordinates, dtype=float)
-        out = np.empty_like(z)
-        self._call(-len(z), z.ctypes.data, out.ctypes.data, 0, self.table.address)
-        return out
+    def values(self, coordinates: np.ndarray, count: int | None = None) -> np.ndarray:
+        """Return the values, or the first so many, as points by values."""
+        values = np.empty((len(coordinates), self.size if count is None else count))
+        coordinates = np.ascontiguousarray(coordinates, float)
+        Routine(_values, (MATRIX, MATRIX), self._program)(coordinates, values)
+        return values
 
-    def coefficients(self, coordinates: np.ndarray) -> np.ndarray:
+    def inputs(self, coordinates: np.ndarray) -> np.ndarray:
         """Return the values that the likelihood takes."""
-        return self.values(coordinates)[:, : self.target.coefficients]
+        return self.values(coordinates, self.target.inputs)

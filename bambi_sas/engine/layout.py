@@ -5,7 +5,6 @@ Each block keeps only the columns that are not zero in it.
 """
 
 import hashlib
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,14 +12,16 @@ import numpy as np
 from bambi_sas.design.sparse import Sparse
 from bambi_sas.native import lanes
 from bambi_sas.native.lanes import BLOCK
+from bambi_sas.native.routines import Routine
 
 # The widest unrolled vector loop: a multiple of this leaves no slow scalar remainder.
 _STRIDE = 32
 # An entry looked up by its index costs about as much as this many dense columns.
 _LOOK_UP_COST = 6
 _MOST_DENSE_SIZE = 2048
-# A block's header. Its kernel may read more from ``CONTEXT`` on.
-ROWS, FIRST_COLUMN, COLUMNS, KNOWN, FIRST_PRODUCT, LAST_PRODUCT, KERNEL, CONTEXT = range(8)
+# A block's header: its rows; where its columns start, their number and how many are observations;
+# its range of dense products; and its kernel.
+ROWS, FIRST_COLUMN, COLUMNS, KNOWN, FIRST_PRODUCT, LAST_PRODUCT, KIND = range(7)
 
 
 class Layout(NamedTuple):
@@ -36,6 +37,7 @@ class Layout(NamedTuple):
     codes : ndarray, shape (blocks, look-ups, BLOCK)
     looked_up : ndarray, shape (products, 3)
         A parameter, a look-up and its first coefficient. Look-ups' values end each block's columns.
+    kernels : list of Routine
     """
 
     blocks: np.ndarray
@@ -43,6 +45,7 @@ class Layout(NamedTuple):
     dense: np.ndarray
     codes: np.ndarray
     looked_up: np.ndarray
+    kernels: list[Routine]
 
 
 class Effect(NamedTuple):
@@ -54,11 +57,11 @@ class Effect(NamedTuple):
 
 
 class Kind(NamedTuple):
-    """Rows that one kernel serves: their positions, the lanes that it reads, and its header."""
+    """Rows that one kernel serves: their positions, the lanes that it reads, and itself."""
 
     rows: np.ndarray
     known: int
-    header: Sequence[int]
+    kernel: Routine
 
 
 def lay_out(effects: list[Effect], kinds: list[Kind], known: list[np.ndarray], zero: int) -> Layout:
@@ -108,7 +111,8 @@ def lay_out(effects: list[Effect], kinds: list[Kind], known: list[np.ndarray], z
                 )
             )
     dense = _in_fours(np.hstack(products), headers, zero)
-    return Layout(headers, columns, dense, codes, np.array(looked_up, np.int64).reshape(-1, 3))
+    look_up_table = np.array(looked_up, np.int64).reshape(-1, 3)
+    return Layout(headers, columns, dense, codes, look_up_table, [kind.kernel for kind in kinds])
 
 
 def _digest(x: Sparse) -> tuple[int, bytes]:
@@ -124,13 +128,13 @@ def _order(matrices: list[Sparse], kinds: list[Kind]) -> tuple[np.ndarray, np.nd
     )
     keys = [x.index[:, 0] for x in ranked if x.size > x.values.shape[1]][:3]
     orders, real, headers = [], [], []
-    for rows, known, header in (kind for kind in kinds if len(kind.rows)):
+    for index, (rows, known, _) in enumerate(kinds):
         rows = rows[np.lexsort([key[rows] for key in keys[::-1]])] if keys else rows
         # Padding repeats a row, with no weight, so that the kernel sees nothing invalid.
         orders.append(np.pad(rows, (0, -len(rows) % BLOCK), mode="edge"))
         real.append(np.arange(len(orders[-1])) < len(rows))
-        own = np.tile([0] * KERNEL + list(header), (len(orders[-1]) // BLOCK, 1))
-        own[:, ROWS], own[:, KNOWN] = BLOCK, known
+        own = np.zeros((len(orders[-1]) // BLOCK, KIND + 1), np.int64)
+        own[:, ROWS], own[:, KNOWN], own[:, KIND] = BLOCK, known, index
         own[-1, ROWS] -= -len(rows) % BLOCK // _STRIDE * _STRIDE
         headers.append(own)
     return np.concatenate(orders), np.concatenate(real), np.vstack(headers)

@@ -39,7 +39,7 @@ def best_of(density: Density, cores: int) -> tuple[Density, list[np.ndarray]]:
     best, *others = (
         found[i] for i in np.argsort(-masses) if not masses[i] < masses.max() + _LEAST_MASS
     )
-    return best, [other.coefficients(origin)[0] for other in others]
+    return best, [other.inputs(origin)[0] for other in others]
 
 
 def _is_new(position: np.ndarray, found: list[Density]) -> bool:

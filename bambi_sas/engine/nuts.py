@@ -11,7 +11,8 @@ import pyarrow
 from nutpie.compile_pymc import CompiledPyMCModel
 
 from bambi_sas._threads import check_stop
-from bambi_sas.engine.density import Density, copy_function
+from bambi_sas.engine.density import Density
+from bambi_sas.native import routines
 
 # For each chain, nutpie reserves this many arrays of all its draws, and fills one.
 _RESERVED = 12
@@ -57,14 +58,15 @@ def run(density: Density, rng: np.random.Generator, **settings: Any) -> Run:
         own = np.random.default_rng(chain_seed)
         return own.normal(size=size) * min(2.0, 8 / np.sqrt(size)) * own.uniform(0.2, 1.0)
 
+    log_density, record = routines.for_nutpie()
     model = CompiledPyMCModel(
         dims={"z": ("element",)},
-        compiled_logp_func=density.function,
-        compiled_expand_func=copy_function(),
+        compiled_logp_func=log_density,
+        compiled_expand_func=record,
         initial_point_func=start,
         shared_data={},
         shared_var_keys={},
-        user_data=density.table.array,
+        user_data=density.routine.table,
         n_expanded=size,
         shape_info=(["z"], [slice(0, size)], [(size,)]),
         logp_func=density,

@@ -1,6 +1,8 @@
-"""The packed priors: from the sampler's position to the model's variables, and back to a gradient.
+"""The priors of single elements, and of pooled ones, as transforms.
 
-A pooled coefficient is in units of its approximate posterior SD, as in `Shrinkage`.
+A pooled coefficient, whose prior is ``Normal(mean, tau)``, is sampled in units of its approximate
+posterior SD, ``tau / sqrt(1 + information * tau**2)``. That is the partially non-centred form of
+Papaspiliopoulos, Roberts and Sköld (2007): it has no funnel whether the data say much or little.
 """
 
 import math
@@ -8,101 +10,129 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bambi_sas.design.packed import GAMMA, HALF_STUDENT, LAPLACE, NORMAL, PARTIAL, POOLED, STUDENT
+from bambi_sas.design.packed import GAMMA, HALF_STUDENT, LAPLACE, NORMAL, PARTIAL, STUDENT
+from bambi_sas.engine.transforms import Transform
 from bambi_sas.native import simd
 
 
-class Priors(NamedTuple):
-    """Each element's form and numbers, as in ``design.packed``.
+class Singles(NamedTuple):
+    """The elements whose priors depend on no other.
 
     Attributes
     ----------
-    source : ndarray
-        A pooled element's log SD.
+    elements, forms, a, b, c : ndarray, shape (singles,)
+        Where each lies; and its prior, as ``design.packed`` gives it.
     exponentiated : ndarray
-        The elements whose value is the exponential of their position.
+        The coefficients that are positive, and so are sampled by their logarithms.
     """
 
-    form: np.ndarray
+    elements: np.ndarray
+    forms: np.ndarray
     a: np.ndarray
     b: np.ndarray
     c: np.ndarray
-    source: np.ndarray
     exponentiated: np.ndarray
 
-
-@simd.strict
-def forward(position: np.ndarray, values: np.ndarray, priors: Priors) -> None:
-    """Fill in the values, but for those of correlated effects."""
-    source, tau = -1, 1.0
-    for j in range(len(position)):
-        values[j] = position[j]
-        if priors.form[j] == POOLED:
-            if priors.source[j] != source:
-                source = priors.source[j]
-                tau = math.exp(position[source])
-            values[j] = priors.a[j] + position[j] * tau / math.sqrt(1.0 + priors.c[j] * tau * tau)
-    for j in priors.exponentiated:
-        values[j] = math.exp(position[j])
+    @property
+    def transform(self) -> Transform:
+        """It, as a step."""
+        return Transform.of(_exponentiate, _add_priors, self)
 
 
 @simd.strict
-def linearise(
-    position: np.ndarray, origin: np.ndarray, unit: np.ndarray, stretch: np.ndarray, priors: Priors
-) -> None:
-    """Write each value as ``origin + unit * position``; ``stretch`` is a unit's slope in log SD."""
-    source, tau = -1, 1.0
-    for j in range(len(position)):
-        origin[j], unit[j], stretch[j] = 0.0, 1.0, 0.0
-        if priors.form[j] == POOLED:
-            if priors.source[j] != source:
-                source = priors.source[j]
-                tau = math.exp(position[source])
-            precision = 1.0 / (1.0 + priors.c[j] * tau * tau)
-            origin[j], unit[j] = priors.a[j], tau * math.sqrt(precision)
-            stretch[j] = unit[j] * precision
+def _exponentiate(before: np.ndarray, after: np.ndarray, singles: Singles) -> None:
+    for j in singles.exponentiated:
+        after[j] = math.exp(before[j])
 
 
 @simd.strict
-def backward(position: np.ndarray, gradient: np.ndarray, priors: Priors) -> float:
-    """Turn a gradient in the values into the whole gradient, and return the log prior density."""
-    for j in priors.exponentiated:
-        gradient[j] *= math.exp(position[j])
-    total, product, source, tau, by_source = 0.0, 1.0, 0, math.exp(position[0]), 0.0
-    for j in range(len(position)):
-        form, p, a, b, c = priors.form[j], position[j], priors.a[j], priors.b[j], priors.c[j]
-        if form == POOLED:
-            if priors.source[j] != source:
-                gradient[source] += by_source
-                source, by_source = priors.source[j], 0.0
-                tau = math.exp(position[source])
-            precision = 1.0 / (1.0 + c * tau * tau)
-            slope = gradient[j] * tau * math.sqrt(precision)
-            total -= 0.5 * p * p * precision
-            gradient[j] = slope - p * precision
-            by_source += slope * p * precision + (1.0 - precision) * (p * p * precision - 1.0)
-            # One logarithm serves many elements.
-            product *= precision
-            if product < 1e-150:
-                total, product = total + 0.5 * math.log(product), 1.0
-        elif form == NORMAL:
-            total -= 0.5 * ((p - a) / b) ** 2
-            gradient[j] -= (p - a) / b / b
-        elif form in (STUDENT, HALF_STUDENT):
-            value = p if form == STUDENT else math.exp(p)
-            z = (value - a) / b
-            slope = -(c + 1.0) * z / ((c + z * z) * b)
-            total += (0.0 if form == STUDENT else p) - 0.5 * (c + 1.0) * math.log1p(z * z / c)
-            gradient[j] += slope if form == STUDENT else 1.0 + slope * value
-        elif form == GAMMA:
-            term = b * math.exp(c * p)
-            total += a * p - term
-            gradient[j] += a - c * term
-        elif form == LAPLACE:
-            total -= abs(p - a) / b
-            gradient[j] -= math.copysign(1.0 / b, p - a)
-        elif form == PARTIAL:
-            total -= 2.0 * a * math.log(math.cosh(p))
-            gradient[j] -= 2.0 * a * math.tanh(p)
-    gradient[source] += by_source
-    return total + 0.5 * math.log(product)
+def _add_priors(
+    before: np.ndarray, after: np.ndarray, gradient: np.ndarray, singles: Singles
+) -> float:
+    for j in singles.exponentiated:
+        gradient[j] *= after[j]
+    total = 0.0
+    for k, j in enumerate(singles.elements):
+        log_p, slope = _log_prior(
+            singles.forms[k], before[j], singles.a[k], singles.b[k], singles.c[k]
+        )
+        total += log_p
+        gradient[j] += slope
+    return total
+
+
+@simd.inlined
+def _log_prior(form: int, p: float, a: float, b: float, c: float) -> tuple[float, float]:
+    """Return a log density at the position ``p``, up to a constant, and its slope."""
+    if form == NORMAL:
+        return -0.5 * ((p - a) / b) ** 2, -(p - a) / b / b
+    if form in (STUDENT, HALF_STUDENT):
+        value = p if form == STUDENT else math.exp(p)
+        z = (value - a) / b
+        log_p, slope = -0.5 * (c + 1.0) * math.log1p(z * z / c), -(c + 1.0) * z / ((c + z * z) * b)
+        return (log_p, slope) if form == STUDENT else (log_p + p, slope * value + 1.0)
+    if form == GAMMA:
+        term = b * math.exp(c * p)
+        return a * p - term, a - c * term
+    if form == LAPLACE:
+        return -abs(p - a) / b, -math.copysign(1.0 / b, p - a)
+    if form == PARTIAL:
+        return -2.0 * a * math.log(math.cosh(p)), -2.0 * a * math.tanh(p)
+    return math.nan, math.nan
+
+
+class Pools(NamedTuple):
+    """The elements whose SD is learnt.
+
+    Attributes
+    ----------
+    runs : ndarray, shape (pools, 4)
+        Where each pool's log SD lies; and the start, stop and step of its elements.
+    means, information : ndarray, shape (size,)
+        By element of the position.
+    """
+
+    runs: np.ndarray
+    means: np.ndarray
+    information: np.ndarray
+
+    @property
+    def transform(self) -> Transform:
+        """It, as a step."""
+        return Transform.of(_scale, _back_through_scale, self)
+
+
+@simd.inlined
+def shrinkage(tau: float, information: float) -> float:
+    """Return the posterior variance as a share of the prior's."""
+    return 1.0 / (1.0 + information * tau * tau)
+
+
+@simd.strict
+def _scale(before: np.ndarray, after: np.ndarray, pools: Pools) -> None:
+    for log_sd, start, stop, step in pools.runs:
+        tau, own = math.exp(before[log_sd]), slice(start, stop, step)
+        z, values = before[own], after[own]
+        means, information = pools.means[own], pools.information[own]
+        for j in range(len(z)):
+            values[j] = means[j] + z[j] * tau * math.sqrt(shrinkage(tau, information[j]))
+
+
+@simd.summing
+def _back_through_scale(
+    before: np.ndarray, _: np.ndarray, gradient: np.ndarray, pools: Pools
+) -> float:
+    total = 0.0
+    for log_sd, start, stop, step in pools.runs:
+        tau, own = math.exp(before[log_sd]), slice(start, stop, step)
+        z, grad_z, information = before[own], gradient[own], pools.information[own]
+        grad_log_sd = 0.0
+        for j in range(len(z)):
+            # The prior of z is normal, with this precision.
+            precision = shrinkage(tau, information[j])
+            slope, square = grad_z[j] * tau * math.sqrt(precision), z[j] * z[j] * precision
+            total += 0.5 * (simd.whole_log(precision) - square)
+            grad_z[j] = slope - z[j] * precision
+            grad_log_sd += slope * z[j] * precision + (1.0 - precision) * (square - 1.0)
+        gradient[log_sd] += grad_log_sd
+    return total

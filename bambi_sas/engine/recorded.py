@@ -5,23 +5,44 @@ then its gradient in each parameter, by rows.
 """
 
 import math
+from typing import NamedTuple
 
-import numba
 import numpy as np
 
-from bambi_sas.engine.layout import CONTEXT
 from bambi_sas.native import lanes, simd
 from bambi_sas.native.lanes import BLOCK, FIRST, OUT, SIDE, SLOPE, STEP, Y
+from bambi_sas.native.routines import Routine, call
 
-# The rest of a block's header. A density's address is 0 for intervals, and -1 for a hurdle's zeros.
-DENSITY, TAIL, PARAMETERS, FOLDS, IS_TRUNCATED, HAS_HURDLE = range(CONTEXT, CONTEXT + 6)
 KNOWN_LANES = 5
 _LOGIT, _SHARE = lanes.SCRATCH[:2]
 
 
+class Recorded(NamedTuple):
+    """What one kind of row needs.
+
+    Attributes
+    ----------
+    density, tail : Routine or 0
+        The family's kernels. A row with no ``density`` is an interval.
+    parameters : int
+        The family's. A hurdle's logit follows them.
+    is_continuous : bool
+        Whether the row may come from the family, and not only from a hurdle.
+    folds, is_truncated, has_hurdle : bool
+    """
+
+    density: Routine | int
+    tail: Routine | int
+    parameters: int
+    is_continuous: bool
+    folds: bool
+    is_truncated: bool
+    has_hurdle: bool
+
+
 @simd.strict
 def _run(kernel: int, work: np.ndarray, rows: int, result: np.ndarray) -> None:
-    simd.call(kernel, simd.address(work), rows, np.int64(len(result) > 1), 0)
+    call(kernel, work, rows, len(result) > 1)
     for j in range(len(result)):
         lanes.copy(result[j], 0, work, FIRST + STEP * (j - 1) + SLOPE if j else OUT, rows)
 
@@ -54,7 +75,7 @@ def _add(result: np.ndarray, other: np.ndarray, signs: np.ndarray, rows: int) ->
 
 @simd.strict
 def _mass(
-    header: np.ndarray,
+    kind: Recorded,
     density: int,
     work: np.ndarray,
     rows: int,
@@ -63,8 +84,8 @@ def _mass(
 ) -> None:
     """Put in the first of three results the density at the lower limit, or the mass between two."""
     signs = np.empty((4, BLOCK))
-    for turn in range(1 + header[FOLDS]):
-        least, mirror = 0.0 if header[FOLDS] else -math.inf, 1.0 - 2.0 * turn
+    for turn in range(1 + kind.folds):
+        least, mirror = 0.0 if kind.folds else -math.inf, 1.0 - 2.0 * turn
         if density:
             for i in range(rows):
                 work[Y + i] = mirror * limits[0, i]
@@ -72,71 +93,70 @@ def _mass(
             continue
         for end in range(2):
             finite, source, outward = 0, limits[end ^ turn], 2.0 * end - 1.0
-            found, ends = results[turn + end], signs[3]
+            result, ends = results[turn + end], signs[3]
             for i in range(rows):
                 ends[i] = mirror * max(source[i], least)
             for i in range(rows):
                 finite += abs(ends[i]) < math.inf
                 work[Y + i] = ends[i] if abs(ends[i]) < math.inf else 0.5
             if finite:
-                _run(header[TAIL], work, rows, found)
+                _run(kind.tail, work, rows, result)
             for i in range(rows):
-                found[0, i] = work[OUT + i] if abs(ends[i]) < math.inf else -math.inf
+                result[0, i] = work[OUT + i] if abs(ends[i]) < math.inf else -math.inf
             for i in range(rows):
                 signs[end, i] = -outward * work[SIDE + i] if abs(ends[i]) < math.inf else -1.0
         for i in range(rows):
             signs[2, i] = 1.0 if signs[0, i] + signs[1, i] == -2.0 else 0.0
         _add(results[turn], results[turn + 1], signs, rows)
-    if header[FOLDS]:
+    if kind.folds:
         for i in range(rows):
             signs[0, i], signs[1, i], signs[2, i] = 1.0, 1.0, 0.0
         _add(results[0], results[1], signs, rows)
 
 
 @simd.strict
-def _continuous(header: np.ndarray, work: np.ndarray, rows: int, gradients: bool) -> None:
+def _continuous(kind: Recorded, work: np.ndarray, rows: int, gradients: bool) -> None:
     """Give the log probability under the family, as if there were no hurdle."""
-    results, known = np.empty((4, 1 + header[PARAMETERS] * gradients, BLOCK)), np.empty((4, BLOCK))
+    results, known = np.empty((4, 1 + kind.parameters * gradients, BLOCK)), np.empty((4, BLOCK))
     for j in range(4):
         lanes.copy(known[j], 0, work, Y + j * BLOCK, rows)
-    found = results[0]
-    if header[DENSITY] < 0:
-        for j in range(len(found)):
+    result = results[0]
+    if not kind.is_continuous:
+        for j in range(len(result)):
             for i in range(rows):
-                found[j, i] = 0.0 if j else -math.inf
+                result[j, i] = 0.0 if j else -math.inf
     else:
-        _mass(header, header[DENSITY], work, rows, known[:2], results[:3])
-    if header[IS_TRUNCATED]:
-        _mass(header, header[DENSITY] * 0, work, rows, known[2:], results[1:])
-        for j in range(len(found)):
+        _mass(kind, kind.density, work, rows, known[:2], results[:3])
+    if kind.is_truncated:
+        _mass(kind, np.int64(0), work, rows, known[2:], results[1:])
+        for j in range(len(result)):
             for i in range(rows):
-                found[j, i] -= results[1, j, i]
+                result[j, i] -= results[1, j, i]
     lanes.copy(work, Y, known[0], 0, rows)
-    for j in range(len(found)):
-        lanes.copy(work, FIRST + STEP * (j - 1) + SLOPE if j else OUT, found[j], 0, rows)
+    for j in range(len(result)):
+        lanes.copy(work, FIRST + STEP * (j - 1) + SLOPE if j else OUT, result[j], 0, rows)
 
 
 @simd.strict
-def recorded(work: np.ndarray, rows: int, gradients: bool, context: int) -> None:
+def log_probability(work: np.ndarray, rows: int, gradients: int, kind: Recorded) -> None:
     """Give the log probability of what was recorded."""
-    header = numba.carray(simd.at(context), HAS_HURDLE + 1, np.int64)
-    if header[DENSITY] > 0 and not (header[FOLDS] or header[IS_TRUNCATED]):
-        simd.call(header[DENSITY], simd.address(work), rows, np.int64(gradients), 0)
+    if kind.density and not (kind.folds or kind.is_truncated):
+        call(kind.density, work, rows, gradients)
     else:
-        _continuous(header, work, rows, gradients)
-    if not header[HAS_HURDLE]:
+        _continuous(kind, work, rows, gradients)
+    if not kind.has_hurdle:
         return
-    hurdle = FIRST + STEP * header[PARAMETERS]
+    hurdle = FIRST + STEP * kind.parameters
     lanes.copy(work, _LOGIT, work, hurdle, rows)
     for i in range(rows):
         work[_SHARE + i] = 1.0
     # A row with a density can't be a zero. For another, weigh the odds of one against the family.
-    for i in range(rows if header[DENSITY] <= 0 else 0):
+    for i in range(rows if not kind.density else 0):
         zero, own = work[_LOGIT + i] if work[lanes.HAS_ZERO + i] else -math.inf, work[OUT + i]
         small = simd.whole_exp(-abs(own - zero))
         work[_SHARE + i] = (1.0 if own > zero else small) / (1.0 + small)
         work[OUT + i] = max(own, zero) + simd.log(1.0 + small, small)
-    for j in range(header[PARAMETERS] if gradients and header[DENSITY] <= 0 else 0):
+    for j in range(kind.parameters if gradients and not kind.density else 0):
         for i in range(rows):
             work[np.uint64(FIRST + STEP * j + SLOPE + i)] *= work[_SHARE + i]
     for i in range(rows):

@@ -1,13 +1,15 @@
 """What to try next after a poor run, if anything is worth its cost."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from bambi_sas.engine import funnels
 from bambi_sas.engine.density import Density
+from bambi_sas.engine.rows import TrainingRows
+from bambi_sas.engine.target import Target
 from bambi_sas.posterior.diagnostics import SHORT_RUN, Diagnostics
 
 _MOST_RETRIES = 3
@@ -29,6 +31,8 @@ class Attempt:
         Those that each step reads.
     deepest : int
         The limit of depth for a retry.
+    plain : Target
+        With no funnels.
     earlier : tuple of Diagnostics
         Of the runs before it.
     remedies : tuple of str
@@ -40,6 +44,7 @@ class Attempt:
     length: int
     rows: int
     deepest: int
+    plain: Target
     earlier: tuple[Diagnostics, ...] = ()
     remedies: tuple[str, ...] = ()
 
@@ -47,6 +52,15 @@ class Attempt:
     def is_long(self) -> bool:
         """Whether it has enough draws for a poor R-hat to mean anything."""
         return self.options["draws"] * self.options["chains"] >= SHORT_RUN
+
+    @property
+    def _is_bent(self) -> bool:
+        return self.density.target.transforms != self.plain.transforms
+
+    def _positions(self, draws: np.ndarray) -> np.ndarray:
+        """Return some draws as positions of the plain target."""
+        funnel = self.density.target.transforms[:1] if self._is_bent else ()
+        return Density(replace(self.plain, transforms=funnel), self.density.axes).values(draws)
 
     def _is_futile(self, health: Diagnostics) -> bool:
         last = self.earlier[-1].divergences if self.earlier else 0
@@ -57,17 +71,19 @@ class Attempt:
     def after(
         self,
         health: Diagnostics,
-        stats: dict[str, np.ndarray],
+        stats: Mapping[str, np.ndarray],
         draws: np.ndarray,
-        suspects_of: Callable[[np.ndarray], funnels.Suspects | None],
+        rows: TrainingRows,
     ) -> tuple["Attempt", np.ndarray] | None:
         """Return the next run, and this one's ``draws`` in its coordinates; or None to stop."""
         if not health.problems or self._is_futile(health):
             return None
         density, length, remedies = self.density, self.length, []
         if health.divergences and self.rows:
-            density, draws = funnels.straightened(density, draws, suspects_of)
-            remedies += [_STRAIGHTENED] * (density is not self.density)
+            plain, positions = Density(self.plain, density.axes), self._positions(draws)
+            if straight := funnels.straightened(plain, positions, rows):
+                density, draws = straight
+                remedies.append(_STRAIGHTENED)
         if health.is_hopeless and self.is_long and not remedies:
             return None
 
@@ -86,8 +102,13 @@ class Attempt:
         elif health.mixes_slowly and self.is_long and 1.5 * room >= _LONGER:
             length *= _LONGER
             remedies.append(f"chains {length} times as long, thinned")
-        if not remedies or (self.density.target.funnels and remedies == [_STRAIGHTENED]):
+        if not remedies or (self._is_bent and remedies == [_STRAIGHTENED]):
             return None
         earlier = (*self.earlier, health)
-        retry = Attempt(density, options, length, self.rows, self.deepest, earlier, (*remedies,))
-        return retry, draws
+        changes: dict[str, Any] = {
+            "density": density,
+            "options": options,
+            "length": length,
+            "earlier": earlier,
+        }
+        return replace(self, remedies=(*remedies,), **changes), draws

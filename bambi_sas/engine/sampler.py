@@ -2,21 +2,25 @@
 
 import contextlib
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from bambi_sas import _messages, _threads
-from bambi_sas.engine import funnels, modes, nuts, surrogate
+from bambi_sas.design.blocks import Coords
+from bambi_sas.engine import modes, nuts, surrogate
 from bambi_sas.engine.density import Density
 from bambi_sas.engine.nuts import Run
 from bambi_sas.engine.retries import Attempt
+from bambi_sas.engine.rows import TrainingRows
 from bambi_sas.engine.settings import Settings
 from bambi_sas.engine.surrogate import Surrogate
+from bambi_sas.engine.target import Target
 from bambi_sas.engine.whitening import refine
-from bambi_sas.posterior.diagnostics import Diagnostics, diagnose
+from bambi_sas.posterior.diagnostics import diagnose
+from bambi_sas.posterior.posterior import Posterior
+from bambi_sas.posterior.sampled import Sampled
 
 # Up to this many rows, small steps are both cheap and often needed.
 _FEW_ROWS = 500
@@ -28,16 +32,6 @@ _MOST_LOW_RANK = 64
 _PILOT = {"chains": 2, "tune": 100, "draws": 40, "maxdepth": 6, "progress_bar": False}
 
 
-@dataclass(frozen=True)
-class Result:
-    """What ``finish`` made of the draws; the sampler's statistics; and facts about the run."""
-
-    posterior: Any
-    stats: dict[str, np.ndarray]
-    health: Diagnostics
-    facts: dict[str, Any]
-
-
 @dataclass
 class Sampler:
     """One fit.
@@ -45,40 +39,45 @@ class Sampler:
     Attributes
     ----------
     settings : Settings
-    rows : int
-    is_pooled : bool
-        Whether the model has smooths or group effects.
-    finish : callable
-        From the target's variables, as elements by draws, to an object with their final ``draws``.
-    suspects_of : callable
-        From draws of the coefficients to the rows where funnels may lie.
+    training : TrainingRows
+    extras : dict
+        The dimensions of any variables that only PyMC knows.
     """
 
     settings: Settings
-    rows: int
-    is_pooled: bool
-    finish: Callable[[dict[str, np.ndarray]], Any]
-    suspects_of: Callable[[np.ndarray], funnels.Suspects | None]
+    training: TrainingRows
+    extras: dict[str, Coords]
     rivals: list[np.ndarray] = field(init=False)
     rng: np.random.Generator = field(init=False)
     cores: int = field(init=False)
 
-    def sample(self, density: Density) -> Result:
+    @property
+    def rows(self) -> int:
+        """Those that count."""
+        return int(np.count_nonzero(self.training.observations.weights))
+
+    @property
+    def is_pooled(self) -> bool:
+        """Whether the model has smooths or group effects."""
+        return any(term.is_bulky for term in self.training.design.terms)
+
+    def sample(self, target: Target) -> Sampled:
         """Return the posterior, by way of a stand-in for the likelihood if that is good enough."""
         self.rng = np.random.default_rng(self.settings.random_seed)
         self.cores = int(self.settings.cores or _threads.all_cores())
-        started, target, result = time.perf_counter(), density.target, None
+        started, result = time.perf_counter(), None
         with _threads.serial_blas(), np.errstate(all="ignore"):
-            density, self.rivals = modes.best_of(density, self.cores)
-            may_pay = target.is_packed and surrogate.may_pay(self.rows, target.coefficients)
+            density, self.rivals = modes.best_of(Density(target), self.cores)
+            may_pay = target.transforms and surrogate.may_pay(self.rows, target.inputs)
             if may_pay and self.settings.surrogate:
                 # A posterior that has collapsed has no curvature to match.
                 with contextlib.suppress(np.linalg.LinAlgError):
                     result = self._by_surrogate(density)
             result = result or self._exactly(density)
         assert result is not None
-        result.facts["sampling_time"] = time.perf_counter() - started
-        return result
+        return replace(
+            result, facts={**result.facts, "sampling_time": time.perf_counter() - started}
+        )
 
     def _is_near_normal(self, density: Density) -> bool:
         return not self.is_pooled and self.rows >= 100 * density.size
@@ -86,19 +85,19 @@ class Sampler:
     def _pilot(self, density: Density) -> Run:
         return nuts.run(density, self.rng, cores=min(self.cores, 2), **_PILOT)
 
-    def _exactly(self, density: Density) -> Result | None:
+    def _exactly(self, density: Density) -> Sampled | None:
         options = self._options(density)
         if not self._is_near_normal(density):
             density = refine(density, self._pilot(density).sample(200), self.cores)
             options["adaptation"] = "diag" if density.size > _MOST_LOW_RANK else "low_rank"
         return self._with_retries(density, options, None, 1)
 
-    def _by_surrogate(self, exact: Density) -> Result | None:
+    def _by_surrogate(self, exact: Density) -> Sampled | None:
         stand_in, length = Surrogate.at_mode(exact, self.cores), 1
         density = exact.with_likelihood(stand_in.function)
         if not self._is_near_normal(density):
             draws = self._pilot(density).sample(200)
-            stand_in, share = stand_in.refitted(density.coefficients(draws))
+            stand_in, share = stand_in.refitted(density.inputs(draws))
             if not share >= surrogate.LEAST_SHARE:
                 return None
             density = refine(exact.with_likelihood(stand_in.function), draws, self.cores)
@@ -108,13 +107,15 @@ class Sampler:
 
     def _with_retries(
         self, density: Density, options: dict[str, Any], stand_in: Surrogate | None, length: int
-    ) -> Result | None:
+    ) -> Sampled | None:
         """Sample until a run is clean or nothing more would help; None if the stand-in is poor."""
         own, rows = self.settings.nuts, 0 if stand_in else self.rows
-        attempt = Attempt(density, options | own, length, rows, own.get("maxdepth", _RETRY_DEPTH))
+        attempt = Attempt(
+            density, options | own, length, rows, own.get("maxdepth", _RETRY_DEPTH), density.target
+        )
         while True:
             result, rough = self._run(attempt, stand_in)
-            retry = result and attempt.after(result.health, result.stats, rough, self.suspects_of)
+            retry = result and attempt.after(result.diagnostics, result.stats, rough, self.training)
             if not retry:
                 return result
             del result
@@ -124,7 +125,7 @@ class Sampler:
 
     def _run(
         self, attempt: Attempt, stand_in: Surrogate | None
-    ) -> tuple[Result | None, np.ndarray]:
+    ) -> tuple[Sampled | None, np.ndarray]:
         """Return a run's result, and some of its draws' coordinates."""
         density, options, length = attempt.density, attempt.options, attempt.length
         draws = options["draws"]
@@ -144,10 +145,13 @@ class Sampler:
             for start in range(0, draws, 128):
                 part = density.values(chain[start : start + 128])
                 values[:, first + start : first + start + len(part)] = part.T
-        facts["modes"] = 1 + modes.unvisited(self.rivals, values[: density.target.coefficients].T)
-        posterior = self.finish(density.target.variables(values))
+        facts["modes"] = 1 + modes.unvisited(self.rivals, values[: density.target.inputs].T)
+        variables = density.target.variables(values)
+        posterior = Posterior.of_sampled(
+            self.training.design, variables, options["chains"], self.extras
+        )
         health = diagnose(posterior, run.stats, facts["modes"])
-        return Result(posterior, run.stats, health, facts | {"inference_library": "nutpie"}), rough
+        return Sampled(posterior, run.stats, facts | {"inference_library": "nutpie"}, health), rough
 
     def _options(self, density: Density) -> dict[str, Any]:
         settings, is_near_normal = self.settings, self._is_near_normal(density)

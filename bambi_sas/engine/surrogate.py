@@ -7,12 +7,11 @@ NUTS then runs at a cost that ignores the rows, which are read once a draw inste
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from scipy import linalg
 
-from bambi_sas.engine.density import Density, add_product
-from bambi_sas.engine.functions import Function
+from bambi_sas.engine.density import Density
+from bambi_sas.engine.likelihood import Likelihood, part
 from bambi_sas.engine.nuts import Run
 from bambi_sas.native import pareto, simd
 
@@ -44,28 +43,23 @@ class Quadratic(NamedTuple):
 
 
 @simd.summing
-def _quadratic(request: int, inputs: int, outputs: int, form: Quadratic) -> None:
-    count, gradients, size = request >> 1, request & 1, len(form.centre)
-    given = numba.carray(simd.at(inputs), (count, size), np.float64)
-    out = numba.carray(simd.at(outputs), (count, 1 + size * gradients), np.float64)
-    work = np.empty((2, size))
-    for s in range(count):
-        for j in range(size):
-            work[0, j], work[1, j] = form.centre[j] - given[s, j], form.slope[j]
-        add_product(work[1], work[0], form.curvature)
-        total = 0.0
-        for j in range(size):
-            total -= 0.5 * work[0, j] * (work[1, j] + form.slope[j])
-        out[s, 0] = total
-        for j in range(size * gradients):
-            out[s, 1 + j] = work[1, j]
+def _quadratic(inputs: np.ndarray, results: np.ndarray, form: Quadratic) -> None:
+    work = np.empty((2, len(form.centre)))
+    back, gradient = work[0], work[1]
+    for draw in range(len(inputs)):
+        for j in range(len(back)):
+            back[j], gradient[j] = form.centre[j] - inputs[draw, j], form.slope[j]
+        simd.add_product(gradient, back, form.curvature)
+        results[draw, 0] -= 0.5 * (simd.dot(back, gradient) + simd.dot(back, form.slope))
+        for j in range(results.shape[1] - 1):
+            results[draw, 1 + j] += gradient[j]
 
 
 @dataclass(frozen=True)
 class Surrogate:
     """A stand-in for an ``exact`` likelihood, and steps of one posterior SD in every direction."""
 
-    exact: Function
+    exact: Likelihood
     form: Quadratic
     steps: np.ndarray
     cores: int
@@ -74,13 +68,13 @@ class Surrogate:
     def at_mode(cls, density: Density, cores: int) -> "Surrogate":
         """Expand the likelihood of a density whose axes make it near a standard normal."""
         small = 1e-3 * np.eye(density.size)
-        steps = (density.coefficients(small) - density.coefficients(-small)) / 2e-3
-        centre = density.coefficients(small[:1] * 0)[0]
+        steps = (density.inputs(small) - density.inputs(-small)) / 2e-3
+        centre = density.inputs(small[:1] * 0)[0]
         return cls.around(density.target.likelihood, centre, np.linalg.qr(steps, mode="r"), cores)
 
     @classmethod
     def around(
-        cls, exact: Function, centre: np.ndarray, steps: np.ndarray, cores: int
+        cls, exact: Likelihood, centre: np.ndarray, steps: np.ndarray, cores: int
     ) -> "Surrogate":
         """Match the gradient and the curvature, as averaged over one step each way."""
         slopes = exact(centre + np.vstack([0 * centre, steps, -steps]), True, cores)[:, 1:]
@@ -94,9 +88,9 @@ class Surrogate:
         return cls(exact, Quadratic(centre, slope, root @ root.T), steps, cores)
 
     @property
-    def function(self) -> Function:
+    def function(self) -> Likelihood:
         """The compiled stand-in."""
-        return Function(_quadratic, self.form)
+        return Likelihood((part(_quadratic, self.form),))
 
     def refitted(self, points: np.ndarray) -> tuple["Surrogate", float]:
         """Expand it again around draws of the coefficients; also return the share to expect."""
@@ -138,7 +132,7 @@ class Surrogate:
         self, run: Run, density: Density, draws: int, rng: np.random.Generator
     ) -> tuple[Run | None, float]:
         """Return ``draws`` a chain from the exact posterior, or None; and the weights' share."""
-        points = density.coefficients(np.vstack(run.draws))
+        points = density.inputs(np.vstack(run.draws))
         if not self.excess(points) < _MOST_EXCESS:
             return None, 0.0
         step = len(run.draws[0]) // draws

@@ -25,8 +25,17 @@ from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.core.runtime import rtsys
 
-# Compiled code and its constants come from these layers, which can import no others.
-COMPILED_LAYERS = ("native", "distribution", "formula", "response", "design", "engine")
+# Compiled code and its constants come from these layers.
+COMPILED_LAYERS = (
+    "native",
+    "distribution",
+    "formula",
+    "response",
+    "design",
+    "posterior",
+    "graphs",
+    "engine",
+)
 _CHECKSUM_BYTES = 32
 
 

@@ -14,9 +14,9 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba import types
 
 from bambi_sas.native import compiler, simd
+from bambi_sas.native.routines import INTEGER, VECTOR, Routine, call
 
 BLOCK = 128
 # What is known of each row. The rest follow ``Y`` as they do in the sampler's layout.
@@ -26,12 +26,7 @@ SCRATCH = tuple(lane * BLOCK for lane in range(7, 19))
 RESERVED = tuple(lane * BLOCK for lane in range(19, 35))
 # Each parameter is followed by its gradient, so there is room for any number of them.
 FIRST, STEP, SLOPE = 35 * BLOCK, 2 * BLOCK, BLOCK
-# The last argument is the address of anything more that a kernel needs to know.
-SIGNATURE = types.void(types.int64, types.int64, types.int64, types.int64)
-_ENTRY = [
-    "def entry(work, rows, gradients, context):",
-    "kernel(carray(at(work), 2**30, np.float64), rows, gradients != 0{})",
-]
+KERNEL = (VECTOR, INTEGER, INTEGER)
 
 
 def parameters(count: int) -> tuple[int, ...]:
@@ -60,21 +55,10 @@ def copy(target: np.ndarray, to: int, source: np.ndarray, start: int, count: int
         target[np.uint64(to + i)] = source[np.uint64(start + i)]
 
 
-def compiled(kernel: Any, key: str | None, takes_context: bool = False) -> Any:
-    """Return a kernel as a C function, which is cached under ``key``."""
-    lines = [_ENTRY[0], _ENTRY[1].format(", context" * takes_context)]
-    return compiler.c_function(SIGNATURE, lines, key, kernel=kernel)
-
-
-def name_of(kernel: Any) -> str:
-    """Return the key of a kernel that is written by hand."""
-    return f"{kernel.__module__}.{kernel.__name__}"
-
-
 @functools.cache
-def address_of(kernel: Any) -> int:
-    """Return the address of a kernel's C function."""
-    return compiled(kernel, name_of(kernel)).address
+def routine_of(kernel: Any) -> Routine:
+    """Return a kernel as a routine."""
+    return Routine(kernel, KERNEL)
 
 
 @compiler.callable_from_python("void(int64, int64[:, ::1], int64[::1], float64[:, ::1])")
@@ -100,7 +84,7 @@ def _run(kernel: int, inputs: np.ndarray, shape: np.ndarray, out: np.ndarray) ->
                     value = source[0]
                     for i in range(rows):
                         work[np.uint64(lane + i)] = value
-            simd.call(kernel, simd.address(work), rows, 0, 0)
+            call(kernel, work, rows, False)
             for j in range(len(out)):
                 copy(out[j], line * length + start, work, OUT + j * BLOCK, rows)
 
@@ -120,5 +104,7 @@ def apply(kernel: Any, arrays: Sequence[Any], outputs: int = 1) -> np.ndarray:
             row[axis] = array.strides[axis] * (array.shape[axis] > 1)
     out = aligned((outputs, *shape))
     if out.size:
-        _run(address_of(kernel), inputs, np.array(lines), out.reshape(outputs, -1))
+        # Named, so that it outlives the call even if another thread's copy wins the cache.
+        routine = routine_of(kernel)
+        _run(routine.handle, inputs, np.array(lines), out.reshape(outputs, -1))
     return out if outputs > 1 else out[0]

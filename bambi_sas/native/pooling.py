@@ -12,7 +12,7 @@ _ORDER = 12
 _TOLERANCE = 1e-10
 
 
-@simd.summing_inlined
+@simd.summing
 def _moments(z: np.ndarray, out: np.ndarray) -> float:
     """Return the mean, and fill in the moments about it from the second to the twelfth."""
     mean = 0.0
@@ -33,7 +33,7 @@ def _moments(z: np.ndarray, out: np.ndarray) -> float:
     return mean
 
 
-@simd.summing_inlined
+@simd.summing
 def _mean_tail(z: np.ndarray, side: float) -> float:
     total = 0.0
     for i in range(len(z)):
@@ -74,7 +74,7 @@ def log_tails(z: np.ndarray) -> np.ndarray:
 
 
 @compiler.callable_from_python(f"void({compiler.READ}, {compiler.READ}, f8[:, ::1], f8[:, ::1])")
-@simd.summing_inlined
+@simd.summing
 def _slopes(own: np.ndarray, scores: np.ndarray, given: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(own)):
         z, x, pooled = given[0, row], given[1, row], given[2, row]

@@ -8,6 +8,7 @@ import math
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -22,10 +23,9 @@ STRICT = {
 }
 strict = numba.njit(**STRICT)
 inlined = numba.njit(forceinline=True, **STRICT)
-# For loops that add up many terms, whose order may then change.
-summing = numba.njit(**(STRICT | {"fastmath": {"contract", "reassoc"}}))
-# Called as they are, these would add in one order when just compiled and in another when cached.
-summing_inlined = numba.njit(forceinline=True, **(STRICT | {"fastmath": {"contract", "reassoc"}}))
+# For loops that add up many terms, whose order may then change. They are always inlined: a copy
+# that was called would add in one order when just compiled, and in another when cached.
+summing = numba.njit(forceinline=True, **(STRICT | {"fastmath": {"contract", "reassoc"}}))
 
 MAX_EXPONENT = 700.0
 # ln 2 in two parts, the first short enough that its product with an exponent is exact.
@@ -59,7 +59,7 @@ def _reinterpret(source: Any, target: Any) -> Any:
 
 
 @intrinsic
-def prefetch(_context: Any, _address: Any) -> Any:
+def _prefetch(_context: Any, _address: Any) -> Any:
     """Ask for the memory at an address to be brought into the second-level cache."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
@@ -82,18 +82,6 @@ def at(_context: Any, _address: Any) -> Any:
         return builder.inttoptr(args[0], cgutils.voidptr_t)
 
     return numba.types.voidptr(numba.int64), emit
-
-
-@intrinsic
-def call(_context: Any, _address: Any, _a: Any, _b: Any, _c: Any, _d: Any) -> Any:
-    """Call the C function at an address, with four integers or addresses."""
-
-    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(ir.VoidType(), [value.type for value in args[1:]])
-        builder.call(builder.inttoptr(args[0], kind.as_pointer()), args[1:])
-        return context.get_dummy_value()
-
-    return numba.void(*[numba.int64] * 5), emit
 
 
 @intrinsic
@@ -135,6 +123,37 @@ def lowest_bit(_context: Any, _bits: Any) -> Any:
 
 to_bits = _reinterpret(numba.float64, numba.int64)
 from_bits = _reinterpret(numba.int64, numba.float64)
+
+
+@inlined
+def prefetch(array: np.ndarray) -> None:
+    """Ask for a contiguous array to be brought into the second-level cache while we compute."""
+    for offset in range(0, array.nbytes, 64):
+        _prefetch(address(array) + offset)
+
+
+@summing
+def dot(first: np.ndarray, second: np.ndarray) -> float:
+    """Return the inner product of two vectors."""
+    total = 0.0
+    for i in range(len(first)):
+        total += first[i] * second[i]
+    return total
+
+
+@summing
+def add_product(total: np.ndarray, vector: np.ndarray, matrix: np.ndarray) -> None:
+    """Add to a total the product of a vector's first elements and a matrix."""
+    rows, size = matrix.shape
+    # Four rows at a time saves stores.
+    for k in range(0, rows - 3, 4):
+        v0, v1, v2, v3 = vector[k], vector[k + 1], vector[k + 2], vector[k + 3]
+        r0, r1, r2, r3 = matrix[k], matrix[k + 1], matrix[k + 2], matrix[k + 3]
+        for i in range(size):
+            total[i] += v0 * r0[i] + v1 * r1[i] + v2 * r2[i] + v3 * r3[i]
+    for k in range(rows - rows % 4, rows):
+        for i in range(size):
+            total[i] += vector[k] * matrix[k, i]
 
 
 @inlined
