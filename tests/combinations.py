@@ -86,7 +86,8 @@ class Case:
             data.loc[is_bracket, ["y", "status"]] = 7, "interval"
             left = f"censored({left}, {9 * unit}, status)"
         elif self.wrapper == "truncated":
-            data = data[data.y.between(5, 13)]
+            # Groups stay large enough to be saved.
+            data = data[data.y.between(5, 13)].assign(g=lambda d: np.arange(len(d)) % 6)
             left = f"truncated({left}, lb={5 * unit}, ub={13 * unit})"
         elif self.wrapper == "weighted":
             left = f"weighted({left}, w)"

@@ -1,23 +1,31 @@
 """What we rely on in Bambi, formulae and nutpie beyond their documented behaviour."""
 
+import ast
 import dataclasses
+import inspect
+import pickle
 import subprocess
 import sys
 import warnings
 
 import bambi as bmb
 import numpy as np
+import nutpie
 import pymc as pm
 import pytest
 import xarray as xr
-from bambi.interpret.utils import get_model_covariates, resolve_target
+from bambi.interpret import effects as interpret
+from bambi.interpret.utils import get_model_covariates
 from helpers import brm, linear_rows
 from nutpie.compile_pymc import CompiledPyMCModel
-from scipy import stats
 
 import bambi_sas as sas
 from bambi_sas.design import naming
 from bambi_sas.distribution.scipy_laws import SciPyLaw
+from bambi_sas.engine import nuts
+from bambi_sas.graphs.families import GRAPHS, FamilyGraph
+from bambi_sas.native import cache, compiler
+from bambi_sas.posterior import lazy
 from bambi_sas.response.families import FAMILIES, Family
 
 ROWS = linear_rows()
@@ -55,7 +63,8 @@ def test_bambi_scales_priors_for_subclasses_of_its_gaussian():
 
 def test_interpret_reads_the_parent_and_the_designs_terms():
     model = sas.Model("log_ratio(y, base) ~ s(exp(x))", ROWS)
-    assert resolve_target(model, "mean").var_name == naming.CENTRE
+    assert interpret.resolve_target(bmb.Model("y ~ x", ROWS), "mean").var_name == "mu"
+    assert interpret.resolve_target(model, "mean").var_name == naming.CENTRE
     assert list(get_model_covariates(model)) == ["base", "x"]
 
 
@@ -66,8 +75,44 @@ def test_none_of_our_variables_shadow_the_users_names():
 
 
 def test_nutpies_model_takes_our_functions():
+    ours = ast.parse(inspect.getsource(nuts.run))
+    (call,) = (
+        x for x in ast.walk(ours) if getattr(getattr(x, "func", 0), "id", 0) == "CompiledPyMCModel"
+    )
     fields = {field.name for field in dataclasses.fields(CompiledPyMCModel)}
-    assert {"compiled_logp_func", "compiled_expand_func", "user_data"} <= fields
+    assert {keyword.arg for keyword in call.keywords} == fields - {
+        "reparameterized_names",
+        "_transform_adapt_args",
+    }
+    options = inspect.signature(nutpie.sample).parameters
+    assert {"seed", "save_warmup", "blocking", "return_raw_trace", "adaptation"} <= set(options)
+    stats = brm("y ~ x", ROWS).idata.sample_stats
+    assert {"diverging", "maxdepth_reached", "n_steps", "step_size"} <= set(stats)
+
+
+def test_xarray_reads_a_lazy_array_only_where_and_when_it_is_asked():
+    asked, values = [], np.arange(24.0).reshape(2, 3, 4)
+    coords = {"chain": range(2), "draw": range(3), "__obs__": range(4)}
+    array = lazy.on_demand(lambda rows: asked.append(rows) or values[..., rows], coords)
+    tree = xr.DataTree.from_dict({"group": array.to_dataset(name="y")}).copy(deep=True)
+    assert not asked
+    np.testing.assert_array_equal(tree["group"]["y"].isel(__obs__=slice(1, 3)), values[..., 1:3])
+    assert [rows.indices(4) for rows in asked] == [(1, 3, 1)]
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(array)), values)
+
+
+def test_numba_loads_code_through_our_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "folder", lambda: tmp_path)
+    for expected_hits in (0, 1):
+        monkeypatch.setattr(compiler, "_loaded", {})
+        function = compiler.c_function("f8(f8)", ["def entry(x):", "return 2 * x"], "twice")
+        assert (function.ctypes(4), function.cache_hits) == (8, expected_hits)
+
+
+def test_bambis_graph_of_our_model_needs_only_the_pymc_model():
+    model = sas.Model("y ~ x", ROWS)
+    model.build()
+    assert "Intercept" in model.graph().source
 
 
 def test_xarray_has_what_bambi_and_arviz_still_read():
@@ -87,15 +132,16 @@ def state():
         str(bambi.config), str(pytensor.config), set(vars(pymc)),
     ))
 before = state()
-import bambi_sas
+from bambi_sas import *
 assert state() == before
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
 
 
-def test_one_record_makes_a_new_family(monkeypatch, tmp_path):
+def test_two_records_make_a_new_family(monkeypatch, tmp_path):
     roles = dict(zip(("mu", "s"), FAMILIES["gaussian"].roles.values(), strict=True))
-    family = Family(roles, lambda mu, s: SciPyLaw(stats.logistic, mu, np.exp(s)), pm.Logistic)
+    family = Family(roles, lambda mu, s: SciPyLaw("logistic", mu, np.exp(s)))
+    monkeypatch.setitem(GRAPHS, "logistic", FamilyGraph(pm.Logistic))
     monkeypatch.setitem(FAMILIES, "logistic", family)
     data = linear_rows(400)
     data["y"] = np.random.default_rng(0).logistic(data.x, np.exp(0.5 * data.x))

@@ -14,9 +14,9 @@ from pymc.logprob.utils import ParameterValueError
 from scipy import integrate, stats
 
 from bambi_sas import SinhArcsinh
-from bambi_sas.distribution.fused_op import FusedLogDensity
 from bambi_sas.distribution.kernel import density_and_gradients
 from bambi_sas.distribution.laws import SinhArcsinhLaw
+from bambi_sas.graphs.fused_op import FusedLogDensity
 
 mpmath.mp.dps = 60
 GAMLSS = pd.read_csv(Path(__file__).parent / "data" / "gamlss_shasho2.csv")

@@ -1,5 +1,8 @@
 import ast
 import graphlib
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import bambi
@@ -8,9 +11,9 @@ import pytest
 import bambi_sas
 
 PACKAGE = Path(bambi_sas.__file__).parent
-LAYERS = (
-    "native distribution formula response design engine posterior bridge storage workflow plots"
-)
+LAYERS = "native distribution formula response design posterior learning graphs engine storage "
+LAYERS += "bridge workflow plots"
+HEAVY = ("pymc", "pytensor", "bambi", "arviz", "arviz_stats", "matplotlib", "nutpie", "xarray")
 
 
 def imports(source, module):
@@ -80,6 +83,61 @@ def test_the_private_names_of_bambi_and_formulae_each_have_one_module():
     }
 
 
-def test_sampling_and_predicting_know_nothing_of_bambi():
-    layers = {module.split(".")[1] for module in users(lambda name: name == "bambi")}
-    assert layers <= {"design", "bridge", "storage", "workflow"}
+def folders(*libraries):
+    return {module.split(".")[1] for module in users(lambda x: x.partition(".")[0] in libraries)}
+
+
+def test_one_folder_adapts_to_bambi_and_one_builds_graphs():
+    assert folders("bambi") == {"bridge"}
+    assert (
+        users(lambda name: name.partition(".")[0] in ("pymc", "pytensor"))
+        - {module for module in MODULES if ".graphs." in module}
+        == set()
+    )
+
+
+def test_only_native_code_handles_addresses():
+    pattern = re.compile(r"\.ctypes|carray|simd\.(at|address)\b|__array_interface__")
+    assert {name.split(".")[1] for name, text in MODULES.items() if pattern.search(text)} == {
+        "native"
+    }
+
+
+def loaded_by(script, *arguments):
+    """Return the heavy libraries that a script has imported by its end, through any module."""
+    script += f"\nprint(*(name for name in {HEAVY} if name in sys.modules))"
+    run = subprocess.run(
+        [sys.executable, "-c", f"import sys\n{script}", *arguments], capture_output=True, text=True
+    )
+    assert run.returncode == 0, run.stderr
+    return run.stdout.split()
+
+
+def test_loading_scoring_centiles_and_adapting_import_nothing_heavy(growth_fit, growth, tmp_path):
+    growth_fit.save(tmp_path / "fit.nc", groups="site")
+    growth[:20].assign(site="new").to_csv(tmp_path / "rows.csv")
+    script = """
+import pandas as pd, bambi_sas as sas
+fit, rows = sas.load(sys.argv[1] + "/fit.nc"), pd.read_csv(sys.argv[1] + "/rows.csv")
+fit.zscores(rows, new_groups="population")
+adapted = fit.adapt(rows)
+for method in ("zscores", "cdf", "centiles", "chart", "mean", "log_score", "evaluate", "harmonise"):
+    getattr(adapted, method)(rows)
+adapted.save(sys.argv[1] + "/again.nc")
+for name in ("version_1/smooths.nc", "version_2/recorded.nc"):
+    sas.load(f"{sys.argv[2]}/{name}").zscores()
+"""
+    assert loaded_by(script, tmp_path, Path(__file__).parent / "data") == []
+
+
+def test_the_engine_needs_no_pymc_but_a_model_does():
+    assert not {"pymc", "pytensor", "bambi"} & set(loaded_by("import bambi_sas.engine.fitting"))
+    assert {"pymc", "bambi"} <= set(loaded_by("from bambi_sas import Model"))
+
+
+def test_every_public_name_is_listed_and_can_be_had():
+    listed = set(
+        re.findall(r"^::: bambi_sas\.(\w+)", (PACKAGE.parent / "docs/api.md").read_text(), re.M)
+    )
+    assert listed == set(bambi_sas.__all__) <= set(dir(bambi_sas))
+    assert all(getattr(bambi_sas, name) for name in listed)
