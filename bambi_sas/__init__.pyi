@@ -19,7 +19,7 @@ from .workflow.brm import brm as brm
 from .workflow.comparison import compare as compare
 from .workflow.fit import Fit as Fit
 from .workflow.fits import Fits as Fits
-from .workflow.fits import load as load
+from .workflow.loading import load as load
 from .workflow.many import fit_many as fit_many
 
 __version__: str

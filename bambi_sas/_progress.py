@@ -5,9 +5,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from rich.console import Console
-from rich.progress import Progress
-
 _busy = threading.Lock()
 
 
@@ -40,6 +37,9 @@ def progress(
 
 @contextlib.contextmanager
 def _bar(task: str, total: float | None) -> Iterator[Callable[[float], None]]:
+    from rich.console import Console
+    from rich.progress import Progress
+
     console = Console(stderr=True)
     bar = Progress(console=console, transient=True)
     job = bar.add_task(task, total=total)

@@ -147,8 +147,12 @@ def test_diagnostics_are_arvizs(shift):
         posterior, draws=draws, samples={"chain": np.arange(4), "draw": np.arange(500)}
     )
     found, dataset = diagnose(posterior, {}), posterior.as_arrays().as_dataset()
-    assert found.r_hat == pytest.approx(max(x.max() for x in az.rhat(dataset).values()), abs=1e-3)
-    assert found.ess_bulk == pytest.approx(min(x.min() for x in az.ess(dataset).values()), rel=1e-3)
+    assert found.r_hat == pytest.approx(
+        max(float(x.max()) for x in az.rhat(dataset).values()), abs=1e-3
+    )
+    assert found.ess_bulk == pytest.approx(
+        min(float(x.min()) for x in az.ess(dataset).values()), rel=1e-3
+    )
 
 
 def test_scalars_and_sds_are_always_examined():

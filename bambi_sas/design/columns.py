@@ -90,9 +90,11 @@ class Column:
 
     def as_known_levels(self, values: pd.Series) -> pd.Series:
         """Match new values to the levels by their spelling."""
+        codes, distinct = pd.factorize(values.array)
+        if values.dtype == "str" and set(distinct.tolist()) <= set(self.levels):
+            return values
         known = {frames.spelling(level): level for level in self.levels}
         known |= {str(int(level)): level for level in self.levels if isinstance(level, bool)}
-        codes, distinct = pd.factorize(values)
         found = [
             v if v in self.levels else known.get(frames.spelling(v)) for v in distinct.tolist()
         ]

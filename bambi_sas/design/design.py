@@ -197,7 +197,8 @@ class Design:
         )
         for name in names:
             if name in self.columns and self.columns[name].levels:
-                frame[name] = self.columns[name].as_known_levels(frame[name]).array
+                known = self.columns[name].as_known_levels(values := frame[name])
+                frame = frame if known is values else frame.assign(**{name: known.array})
         return frame
 
     def warn_of_extrapolation(self, frame: pd.DataFrame) -> None:
@@ -216,7 +217,7 @@ class Design:
         for name, reason in reasons.items():
             if name in frame and name in self.columns and len(self.columns[name].limits):
                 low, high = self.columns[name].limits
-                if outside := np.sum((frame[name] < low) | (frame[name] > high)):
+                if outside := np.sum((x := frame[name].to_numpy()) != x.clip(low, high)):
                     _messages.warn(
                         f"Column {name!r} is outside its training range, {low:.4g} to {high:.4g}, "
                         f"in {_messages.rows(outside)}. {reason}"

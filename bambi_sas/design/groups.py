@@ -90,7 +90,7 @@ class Grouping:
         codes = np.zeros(len(scope), np.int64)
         cells: list[tuple[str, ...]] = [()]
         for node, is_numeric in zip(self.nodes, self.is_numeric, strict=True):
-            own, distinct = pd.factorize(pd.Series(scope.value(node)), sort=True)
+            own, distinct = pd.factorize(scope.values(node), sort=True)
             texts = [frames.spelling(_number(v) if is_numeric else v) for v in distinct.tolist()]
             if len(self.nodes) > 1:
                 # Quotes keep the cell ("a:b", "c") apart from ("a", "b:c").
@@ -100,7 +100,8 @@ class Grouping:
                 ]
             codes, pairs = pd.factorize(codes * len(texts) + own, sort=True)
             cells = [(*cells[pair // len(texts)], texts[pair % len(texts)]) for pair in pairs]
-        merged, levels = pd.factorize(np.array([":".join(cell) for cell in cells], dtype=object))
+        names = np.array([":".join(cell) for cell in cells], dtype=object)
+        merged, levels = pd.factorize(names)
         return merged[codes], levels.tolist()
 
     @functools.cached_property

@@ -44,6 +44,15 @@ class Scope:
         function = node.state or self.names.get(node.function) or namespace.FUNCTIONS[node.function]
         return self.apply(function, node)
 
+    def values(self, node: Node) -> Any:
+        """Return what an expression comes to as one array; for a plain column, quickly."""
+        if isinstance(node, Name) and node.name in self.columns:
+            if (column := self.frame[node.name]).dtype == "str":
+                return column.array
+            if not self.columns[node.name].is_factor:
+                return column.to_numpy(float)
+        return pd.Series(self.value(node))
+
     def apply(self, function: Any, call: Call) -> Any:
         """Return what any function gives for a call's arguments."""
         keywords = {name: self.value(node) for name, node in call.keywords}
@@ -65,8 +74,8 @@ class Scope:
 
     def numbers(self, node: Node) -> np.ndarray:
         """Return an expression as one number for each row."""
-        values = self.value(node)
-        if np.ndim(values) > 1 or not pd.api.types.is_numeric_dtype(pd.Series(values)):
+        values = self.values(node) if isinstance(node, Name) else self.value(node)
+        if np.ndim(values) > 1 or np.asarray(values).dtype.kind not in "biuf":
             raise ValueError("it needs one number for each row")
         return np.broadcast_to(np.asarray(values, dtype=float), len(self))
 
@@ -83,7 +92,7 @@ class Scope:
 
     def codes(self, node: Node, levels: Any) -> np.ndarray:
         """Return each row's position among a factor's levels."""
-        codes, distinct = pd.factorize(pd.Series(self.value(uncoded(node))), use_na_sentinel=False)
+        codes, distinct = pd.factorize(self.values(uncoded(node)), use_na_sentinel=False)
         place = {level: position for position, level in enumerate(levels)}
         if unseen := [value for value in distinct.tolist() if value not in place]:
             raise ValueError(f"it has no level {unseen[0]!r}")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,16 +40,18 @@ class Sparse:
         shape = (len(self), values.shape[1] * values.shape[2])
         return Sparse(values.reshape(shape), index.reshape(shape), self.size * other.size)
 
-    def matrix(self) -> sparse.csr_array:
+    def matrix(self) -> "scipy.sparse.csr_array":
         """Return it as SciPy's."""
         starts = np.arange(len(self) + 1) * self.values.shape[1]
-        return sparse.csr_array(
+        return scipy.sparse.csr_array(
             (self.values.ravel(), self.index.ravel(), starts), (len(self), self.size), copy=True
         )
 
     def dense(self) -> np.ndarray:
         """Return it as NumPy's."""
-        return self.matrix().toarray()
+        places = self.index + self.size * np.arange(len(self))[:, None]
+        sums = np.bincount(places.ravel(), self.values.ravel(), len(self) * self.size)
+        return sums.reshape(len(self), self.size)
 
     def sums(self, weights: np.ndarray, power: int = 1) -> np.ndarray:
         """Return each column's weighted sum of a power of its values."""

@@ -12,6 +12,23 @@ from bambi_sas.design.sparse import Sparse
 DEGREE = 3
 
 
+def _cox_de_boor(x: np.ndarray, knots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the B-splines that are not zero at each ``x``, and which they are; each (rows, 4).
+
+    SciPy has this too, but takes a third of the time of scoring from a saved fit just to import.
+    """
+    span = np.clip(np.searchsorted(knots, x, "right") - 1, DEGREE, len(knots) - DEGREE - 2)
+    values = [np.ones(len(x))]
+    for degree in range(1, DEGREE + 1):
+        raised = [np.zeros(len(x))]
+        for j, value in enumerate(values):
+            low, high = knots[span + j + 1 - degree], knots[span + j + 1]
+            share = value / (high - low)
+            raised[j:] = raised[j] + share * (high - x), share * (x - low)
+        values = raised
+    return np.column_stack(values), span[:, None] + np.arange(-DEGREE, 1)
+
+
 @dataclass(frozen=True)
 class Warp:
     """``asinh((x - anchor) / scale)``: straight near ``anchor``, and a logarithm far from it."""
@@ -80,8 +97,7 @@ class Spline:
         """Return each spline's values."""
         u = x % self.period if self.period else self.warp(x) if self.warp else x
         inside = np.clip(u, self.knots[DEGREE], self.knots[-DEGREE - 1])
-        matrix = scipy.interpolate.BSpline.design_matrix(inside, self.knots, DEGREE, True)
-        values, index = (a.reshape(-1, DEGREE + 1) for a in (matrix.data, matrix.indices))
+        values, index = _cox_de_boor(inside, self.knots)
         if not self.period and (beyond := u != inside).any():
             edge = inside[beyond]
             distance = x[beyond] - edge

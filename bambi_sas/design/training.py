@@ -44,7 +44,7 @@ def require_rows(training: Training | None, what: str) -> Training:
 def kept_rows(design: Design, data: pd.DataFrame, used: Iterable[str]) -> pd.DataFrame:
     """Return all the columns of the rows that ``dropna`` leaves, given those that were ``used``."""
     names = [name for name in used if name != design.response.high]
-    return data[~frames.incomplete(data[names])] if design.options.dropna and names else data
+    return data[~frames.incomplete(data, names)] if design.options.dropna and names else data
 
 
 def columns_of(design: Design, frame: pd.DataFrame) -> dict[Term, Sparse]:

@@ -40,7 +40,7 @@ def require_columns(data: pd.DataFrame, names: Iterable[str]) -> None:
     for name in names:
         if name not in data.columns:
             raise _messages.unknown("column", name, data.columns, _reading_hint(data, name))
-        if np.sum(data.columns == name) > 1:
+        if not data.columns.is_unique and np.sum(data.columns == name) > 1:
             raise ValueError(f"The data have more than one column {name!r}. Rename or drop one.")
 
 
@@ -85,19 +85,23 @@ def tidy(
     require_columns(data, names)
     if len(data) == 0:
         raise ValueError("The data have no rows. Check any filter that you applied to them.")
-    frame = _complete_rows(data[list(names)], optional, dropna)
+    given = {name: data[name] for name in names}
+    is_complete = _complete_rows(given, optional, dropna)
     columns = {}
-    for name in names:
-        values = _plain(frame[name], is_factor=name in factors)
+    for name, column in given.items():
+        values = _plain(column[is_complete] if np.ndim(is_complete) else column, name in factors)
         if is_text(values) and name in numeric:
             raise _text_error(values, "")
-        if values.dtype == float and name not in unbounded and np.isinf(values).any():
+        if (
+            values.dtype == float
+            and name not in unbounded
+            and (bad := np.isinf(values.array).sum())
+        ):
             raise ValueError(
-                f"Column {name!r} is infinite in {_messages.rows(np.isinf(values).sum())}. "
-                "Correct or remove them."
+                f"Column {name!r} is infinite in {_messages.rows(bad)}. Correct or remove them."
             )
-        columns[name] = values.array
-    return pd.DataFrame(columns, index=frame.index.copy(), copy=True)
+        columns[name] = values.array if is_text(values) else values.to_numpy()
+    return pd.DataFrame(columns, index=data.index[is_complete].copy(), copy=True)
 
 
 def is_text(values: Any) -> bool:
@@ -113,30 +117,31 @@ def spelling(value: Any) -> str:
     return str(int(value) if is_whole else value)
 
 
-def _complete_rows(frame: pd.DataFrame, optional: Collection[str], dropna: bool) -> pd.DataFrame:
-    needed = [name for name in frame if name not in optional]
-    gaps = {name: gap for name in needed if (gap := _gaps(frame[name])).any()}
+def _complete_rows(columns: dict[str, pd.Series], optional: Collection[str], dropna: bool) -> Any:
+    """Return a mask of the rows to keep; or a slice, if that is all of them."""
+    needed = [name for name in columns if name not in optional]
+    gaps = {name: gap for name in needed if (gap := _gaps(columns[name])).any()}
     if not gaps:
-        return frame
-    lacking = incomplete(frame[list(gaps)])
+        return slice(None)
+    lacking, index = np.logical_or.reduce([*gaps.values()]), columns[needed[0]].index
     where = ", ".join(f"{name!r} ({_messages.rows(gap.sum())})" for name, gap in gaps.items())
     if lacking.all():
         raise ValueError(f"No row is complete: values are missing in {where}. Fill them in.")
     if not dropna:
         raise ValueError(
             f"Values are missing in {where}, first at index "
-            f"{_messages.listing(frame.index[lacking][:1])}. Fill them in, remove those rows, "
+            f"{_messages.listing(index[lacking][:1])}. Fill them in, remove those rows, "
             "or give the model dropna=True."
         )
     _messages.warn(
-        f"Dropped {lacking.sum():,} of {len(frame):,} rows with missing values in {where}."
+        f"Dropped {lacking.sum():,} of {len(index):,} rows with missing values in {where}."
     )
-    return frame[~lacking]
+    return ~lacking
 
 
-def incomplete(frame: pd.DataFrame) -> np.ndarray:
-    """Say which rows have a missing value or a blank."""
-    return np.logical_or.reduce([_gaps(frame[name]) for name in frame])
+def incomplete(frame: pd.DataFrame, names: Iterable[str]) -> np.ndarray:
+    """Say which rows have a missing value or a blank in any of some columns."""
+    return np.logical_or.reduce([_gaps(frame[name]) for name in names])
 
 
 def _gaps(column: pd.Series) -> np.ndarray:
@@ -144,11 +149,16 @@ def _gaps(column: pd.Series) -> np.ndarray:
         return np.isnan(column.to_numpy(float, na_value=np.nan))
     if pd.api.types.is_numeric_dtype(column):
         return column.isna().to_numpy()
-    blank = [value for value in column.dropna().unique() if not str(value).strip()]
-    return (column.isna() | column.isin(blank) if blank else column.isna()).to_numpy()
+    codes, distinct = pd.factorize(column.array)
+    # A missing value has the code -1.
+    return np.array([*(not str(value).strip() for value in distinct.tolist()), True])[codes]
 
 
 def _plain(column: pd.Series, is_factor: bool) -> pd.Series:
+    if column.dtype in (np.int64, bool) or (column.dtype == np.float64 and not is_factor):
+        return column
+    if is_factor and column.dtype == "str":
+        return column
     was_categorical = isinstance(column.dtype, pd.CategoricalDtype)
     if was_categorical:
         column = column.astype(column.cat.categories.dtype)

@@ -18,7 +18,7 @@ from bambi_sas.plots import canvas, grid
 from bambi_sas.plots.grid import Cell, Line
 from bambi_sas.plots.subject import Subject
 from bambi_sas.posterior import predictors, quantities, tables
-from bambi_sas.workflow.calibration import CENTILES
+from bambi_sas.posterior.quantities import CENTILES
 from bambi_sas.workflow.fit import Fit
 
 _MOST_POINTS = 10_000
@@ -203,7 +203,7 @@ class _Points:
             return None
         rows, design, name = frames.as_pandas(data), line.subject.design, line.x.name
         frames.require_columns(rows, [name, design.response.column])
-        rows = rows[~frames.incomplete(rows[[name, design.response.column]])]
+        rows = rows[~frames.incomplete(rows, [name, design.response.column])]
         frame = design.read(rows, [name, design.response.column], [design.response.status or ""])
         x = canvas.positions((frame if name in frame else rows)[name])
         y = frame[design.response.column].to_numpy(float)

@@ -18,6 +18,8 @@ from bambi_sas.posterior.predictors import over_groups
 from bambi_sas.response.observations import Observations
 from bambi_sas.response.predictive import Predictive, middle_score
 
+CENTILES = (0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97)
+
 type Compute = Callable[[RowBatch], np.ndarray]
 
 

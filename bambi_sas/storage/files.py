@@ -27,18 +27,20 @@ def seal(file: IO[bytes]) -> None:
     file.write(_MARK + digest)
 
 
-def _digest(file: IO[bytes], size: int) -> bytes:
+def _digest(file: IO[bytes], size: int, copy: IO[bytes] | None = None) -> bytes:
     digest = hashlib.sha256()
     file.seek(0)
-    for start in range(0, size, 2**22):
-        digest.update(file.read(min(2**22, size - start)))
+    for start in range(0, size, 2**20):
+        digest.update(piece := file.read(min(2**20, size - start)))
+        if copy is not None:
+            copy.write(piece)
     return digest.hexdigest().encode()
 
 
-def is_sealed(file: IO[bytes]) -> bool:
-    """Say whether an open file ends in its own checksum."""
+def is_sealed(file: IO[bytes], copy: IO[bytes] | None = None) -> bool:
+    """Say whether an open file ends in its own checksum. What was checked goes into ``copy``."""
     size = file.seek(0, os.SEEK_END) - _TRAILER
-    return size > 0 and _MARK + _digest(file, size) == file.read()
+    return size > 0 and _MARK + _digest(file, size, copy) == file.read()
 
 
 def has_mark(content: bytes) -> bool:

@@ -15,7 +15,7 @@ from bambi_sas.posterior.arrays import Arrays
 from bambi_sas.posterior.diagnostics import Diagnostics
 from bambi_sas.posterior.posterior import Posterior
 from bambi_sas.posterior.sampled import Sampled
-from bambi_sas.storage import blurring, codec, files, fingerprints, format_2, netcdf, privacy, rows
+from bambi_sas.storage import codec, files, fingerprints, format_2, netcdf, rows
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -37,6 +37,8 @@ class Contents(NamedTuple):
 
 def for_sharing(contents: Contents, groups: str | Iterable[str] | None) -> Contents:
     """Return a fit with no one's data."""
+    from bambi_sas.storage import blurring, privacy
+
     sampled, training, _ = contents
     posterior = privacy.anonymous(sampled.posterior, training, groups)
     if posterior.design.holds_values and training is not None:
@@ -85,10 +87,13 @@ def encode(contents: Contents) -> bytes:
     return files.sealed(buffer.getvalue())
 
 
-def decode(content: bytes, name: Any, own: Mapping[str, Any]) -> Contents:
-    """Undo `encode`, or migrate an older file. ``own`` holds the user's functions."""
+def decode(content: bytes, name: Any, own: Mapping[str, Any], is_whole: bool = False) -> Contents:
+    """Undo `encode`, or migrate an older file.
+
+    ``own`` holds the user's functions. A file that ``is_whole`` has had its checksum checked.
+    """
     try:
-        version, about, groups = _parsed(content)
+        version, about, groups = _parsed(content, is_whole)
     except _DAMAGE as error:
         raise files.damaged(name) from error
     if version is None:
@@ -114,15 +119,15 @@ def decode(content: bytes, name: Any, own: Mapping[str, Any]) -> Contents:
     return contents
 
 
-def _parsed(content: bytes) -> tuple[int | None, dict[str, Any], dict[str, Arrays]]:
+def _parsed(content: bytes, is_whole: bool) -> tuple[int | None, dict[str, Any], dict[str, Arrays]]:
     """Return a file's format version, if it is ours; its description; and its groups by path."""
-    if files.is_sealed(io.BytesIO(content)):
+    if is_whole or files.is_sealed(io.BytesIO(content)):
         with h5py.File(io.BytesIO(content)) as file:
             if (version := _version_of(file.attrs)) not in range(2, VERSION + 1):
                 return version, {}, {}
             about = json.loads(file.attrs["description"])
             listed = about["groups"].items()
-            return version, about, {n: netcdf.read(file[n], x, len(content)) for n, x in listed}
+            return version, about, {n: netcdf.read(file, n, x, content) for n, x in listed}
     if files.has_mark(content) or not content.startswith(_HDF5):
         raise OSError("its checksum is wrong")
     from bambi_sas.storage import format_1

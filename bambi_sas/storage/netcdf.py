@@ -1,5 +1,10 @@
-"""Arrays as netCDF-4 groups, by way of h5py: xarray takes thirty times as long to do either."""
+"""Arrays as netCDF-4 groups, by way of h5py: xarray takes thirty times as long to do either.
 
+The manifest says where each array of numbers lies in the file, and holds those of text, so they can
+be read back with no HDF5 at all. In format 2 it did not.
+"""
+
+import math
 from typing import Any
 
 import h5py
@@ -13,15 +18,17 @@ _TEXT = "UOT"
 def write(group: h5py.Group, arrays: Arrays) -> dict[str, Any]:
     """Write some arrays, and return the manifest that `read` needs."""
     sizes, manifest = arrays.sizes, {}
-    for dim in sizes:
-        _create(group, dim, arrays.labels(dim)).make_scale(dim)
+    stored = {dim: _create(group, dim, arrays.labels(dim)) for dim in sizes}
+    for dim, scale in stored.items():
+        scale.make_scale(dim)
     for name, (dims, values, attrs) in (arrays.variables | arrays.coords).items():
         if name not in sizes:
-            array = _create(group, name, values)
+            stored[name] = _create(group, name, values)
             for axis, dim in enumerate(dims):
-                array.dims[axis].attach_scale(group[dim])
+                stored[name].dims[axis].attach_scale(stored[dim])
         dtype = "U" if values.dtype.kind in _TEXT else values.dtype.str
-        manifest[name] = dims, dtype, attrs, name in arrays.coords
+        place = values.astype(str).tolist() if dtype == "U" else stored[name].id.get_offset() or 0
+        manifest[name] = dims, dtype, attrs, name in arrays.coords, values.shape, place
     return {"variables": manifest, "attrs": arrays.attrs}
 
 
@@ -35,13 +42,19 @@ def _create(group: h5py.Group, name: str, values: np.ndarray) -> h5py.Dataset:
     return group.create_dataset(name, data=values.view(stored))
 
 
-def read(group: h5py.Group, manifest: dict[str, Any], most_bytes: int) -> Arrays:
-    """Undo `write`, which makes no array larger than its file of ``most_bytes``."""
+def read(file: h5py.File, path: str, manifest: dict[str, Any], content: bytes) -> Arrays:
+    """Undo `write`, given the open file and all its bytes."""
     arrays = Arrays({}, {}, manifest["attrs"])
-    for name, (dims, dtype, attrs, is_coordinate) in manifest["variables"].items():
-        if (array := group[name]).nbytes > most_bytes:
+    for name, (dims, dtype, attrs, is_coordinate, *layout) in manifest["variables"].items():
+        if layout and dtype == "U":
+            values = np.array(layout[1], str).reshape(layout[0])
+        elif layout:
+            shape, offset = layout
+            values = np.frombuffer(content, dtype, math.prod(shape), offset).reshape(shape).copy()
+        elif (array := file[path][name]).nbytes <= len(content):
+            values = np.asarray((array.asstr() if dtype == "U" else array)[()]).astype(dtype)
+        else:
             raise OSError("an array is larger than its file")
-        values = np.asarray((array.asstr() if dtype == "U" else array)[()])
         part = arrays.coords if is_coordinate else arrays.variables
-        part[name] = Variable(tuple(dims), values.astype(dtype, copy=False), attrs)
+        part[name] = Variable(tuple(dims), values, attrs)
     return arrays

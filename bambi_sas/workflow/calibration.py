@@ -10,7 +10,6 @@ from scipy import special
 
 from bambi_sas import _messages
 
-CENTILES = (0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97)
 _MOST_COPIES = 5_000_000
 _RANGE = np.array([0.025, 0.975])
 

@@ -1,6 +1,6 @@
 """`Fit`: the public methods, which check their arguments and leave the work to other modules.
 
-Those that need Bambi, PyMC or ArviZ import them when they are called, so the rest start quickly.
+Those modules are imported when they are first used, so that scoring starts quickly.
 """
 
 from __future__ import annotations
@@ -9,27 +9,28 @@ import copy
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from bambi_sas import _messages
+from bambi_sas import _messages, posterior, workflow
 from bambi_sas.design.training import kept_rows, require_rows
 from bambi_sas.formula import frames
-from bambi_sas.posterior import adaptation, charts, gains, predictors, quantities, repeats, tables
+from bambi_sas.posterior import predictors, quantities, tables
 from bambi_sas.posterior.diagnostics import Diagnostics
 from bambi_sas.posterior.quantities import Quantity
 from bambi_sas.storage import files, fits
 from bambi_sas.storage.fits import Contents
-from bambi_sas.workflow import calibration, coefficients, display, effects, evaluation
 
 if TYPE_CHECKING:
     import arviz as az
     import xarray as xr
 
     from bambi_sas.bridge.model import Model
+    from bambi_sas.workflow.effects import Request
 
 type Names = str | Iterable[str] | None
 
@@ -61,10 +62,11 @@ class Fit:
 
     def __init__(self, model: Model, idata: xr.DataTree) -> None:
         from bambi_sas.bridge.model import parts_of
-        from bambi_sas.posterior.idata import sampled_of
 
         design, training = parts_of(model)
-        self._hold(Contents(sampled_of(design, idata), training, {}), is_loaded=False)
+        self._hold(
+            Contents(posterior.idata.sampled_of(design, idata), training, {}), is_loaded=False
+        )
         self.idata = idata
 
     def _hold(self, contents: Contents, is_loaded: bool) -> None:
@@ -76,10 +78,10 @@ class Fit:
         return fit_of, (contents_of(self), self._is_loaded)
 
     def __repr__(self) -> str:
-        return display.as_text(self._sampled, self._training is not None, self._is_loaded)
+        return workflow.display.as_text(self._sampled, self._training is not None, self._is_loaded)
 
     def _repr_html_(self) -> str:
-        return display.as_html(self._sampled, self._training is not None, self._is_loaded)
+        return workflow.display.as_html(self._sampled, self._training is not None, self._is_loaded)
 
     @functools.cached_property
     def model(self) -> Model:
@@ -91,9 +93,7 @@ class Fit:
     @functools.cached_property
     def idata(self) -> xr.DataTree:
         """The draws, as ArviZ's groups."""
-        from bambi_sas.posterior.idata import assembled
-
-        return assembled(self._sampled, self._training, self._others)
+        return posterior.idata.assembled(self._sampled, self._training, self._others)
 
     @property
     def diagnostics(self) -> Diagnostics:
@@ -141,7 +141,7 @@ class Fit:
         pandas.DataFrame
             Unrounded ``mean, sd, lower, upper, ess_bulk, ess_tail, r_hat``, by ArviZ's labels.
         """
-        return coefficients.summarise(self._posterior, self._posterior.draws, ci_prob)
+        return workflow.coefficients.summarise(self._posterior, self._posterior.draws, ci_prob)
 
     def group_effects(self, ci_prob: float = 0.95) -> pd.DataFrame:
         """Give each group's effects, on the scale of their parameter's link.
@@ -151,7 +151,7 @@ class Fit:
         pandas.DataFrame
             ``group``, ``level``, ``param``, ``term``, ``estimate``, ``lower`` and ``upper``.
         """
-        return coefficients.group_effects(self._posterior, ci_prob)
+        return workflow.coefficients.group_effects(self._posterior, ci_prob)
 
     def params(
         self,
@@ -178,7 +178,7 @@ class Fit:
     def centiles(
         self,
         data: Any = None,
-        probs: float | Sequence[float] = calibration.CENTILES,
+        probs: float | Sequence[float] = quantities.CENTILES,
         *,
         z: float | Sequence[float] | None = None,
         summary: bool = True,
@@ -201,7 +201,7 @@ class Fit:
     def chart(
         self,
         grid: Any,
-        probs: float | Sequence[float] = calibration.CENTILES,
+        probs: float | Sequence[float] = quantities.CENTILES,
         *,
         z: float | Sequence[float] | None = None,
         new_groups: str = "error",
@@ -217,7 +217,7 @@ class Fit:
         """
         lines = quantities.shares_and_scores(probs, z)
         frame = self._rows(grid, new_groups, "response")
-        found = charts.columns(self._posterior, frame, new_groups, *lines)
+        found = posterior.charts.columns(self._posterior, frame, new_groups, *lines)
         given = kept_rows(self._design, frames.as_pandas(grid), frame.columns)
         return given.rename(columns={name: f"{name}_input" for name in found}).assign(**found)
 
@@ -298,7 +298,7 @@ class Fit:
         pandas.DataFrame
             A table.
         """
-        own = gains.factors_of(self._design, group)
+        own = posterior.gains.factors_of(self._design, group)
         predictors.require_choice(new_groups)
         frame = (
             self._rows(None, new_groups, "")
@@ -306,7 +306,7 @@ class Fit:
             else predictors.read(self._posterior, data, new_groups, "observed", own)
         )
         frames.require_columns(frame, [group])
-        found = gains.zgain(
+        found = posterior.gains.zgain(
             self._posterior,
             frame,
             group,
@@ -374,9 +374,11 @@ class Fit:
         found = predictors.by_row(typical, frame, quantities.response_at(z), "typical")
         return pd.Series(found, frame.index, name=self._design.response.column)
 
-    def _request(self, data: Any, of: Any, by: Names, *options: Any) -> effects.Request:
+    def _request(self, data: Any, of: Any, by: Names, *options: Any) -> Request:
         frame = self._rows(data, options[0], "weighted")
-        return effects.Request(self._posterior, frame, self._columns(by, data, frame), of, *options)
+        return workflow.effects.Request(
+            self._posterior, frame, self._columns(by, data, frame), of, *options
+        )
 
     def averages(
         self,
@@ -406,7 +408,7 @@ class Fit:
         pandas.DataFrame or xarray.DataArray
             The columns of ``by``, then ``of``, ``estimate``, ``lower`` and ``upper``.
         """
-        return effects.averaged(self._request(data, of, by, new_groups, summary, ci_prob))
+        return workflow.effects.averaged(self._request(data, of, by, new_groups, summary, ci_prob))
 
     def effects(
         self,
@@ -439,10 +441,10 @@ class Fit:
         pandas.DataFrame or xarray.DataArray
             As for `averages`, with a ``contrast`` too.
         """
-        name, values = effects.settings_of(self._design, variable)
+        name, values = workflow.effects.settings_of(self._design, variable)
         if data is not None and values is not None and name not in frames.as_pandas(data).columns:
             data = frames.as_pandas(data).assign(**{name: values[0]})
-        return effects.changed(
+        return workflow.effects.changed(
             self._request(data, of, by, new_groups, summary, ci_prob), variable, ratio
         )
 
@@ -470,15 +472,15 @@ class Fit:
             ``mace``, ``z_mean``, ``z_sd`` and ``outside_95``.
         """
         frame = self._rows(data, new_groups, "observed")
-        return evaluation.evaluate(
+        return workflow.evaluation.evaluate(
             self._posterior, frame, self._columns(by, data, frame), new_groups
         )
 
     @functools.cached_property
     def _loo(self) -> az.ELPDData:
-        from bambi_sas.workflow import crossval
-
-        return crossval.loo(self._sampled.of_training, require_rows(self._training, "loo()"))
+        return workflow.crossval.loo(
+            self._sampled.of_training, require_rows(self._training, "loo()")
+        )
 
     def loo(self) -> az.ELPDData:
         """Estimate leave-one-out accuracy by Pareto-smoothed importance sampling.
@@ -507,10 +509,8 @@ class Fit:
         -------
         arviz.ELPDData
         """
-        from bambi_sas.workflow import crossval
-
         training = require_rows(self._training, "kfold()")
-        return crossval.kfold(
+        return workflow.crossval.kfold(
             self._sampled.of_training, training, k, group_by, {"random_seed": 0} | options
         )
 
@@ -528,14 +528,16 @@ class Fit:
         found = ({} if by is None else {"band": labels}) | (
             {"weight": weights} if self._design.response.weights else {}
         )
-        return pd.DataFrame(found | {"residual": calibration.residuals(limits)}, frame.index)
+        return pd.DataFrame(
+            found | {"residual": workflow.calibration.residuals(limits)}, frame.index
+        )
 
     def calibration(
         self,
         data: Any = None,
         by: str | None = None,
         *,
-        probs: float | Sequence[float] = calibration.CENTILES,
+        probs: float | Sequence[float] = quantities.CENTILES,
         bands: int = 4,
         new_groups: str = "error",
     ) -> pd.DataFrame:
@@ -559,7 +561,9 @@ class Fit:
         """
         shares = quantities.shares_and_scores(probs, None)[1]
         _, limits, weights, labels = scored(self, data, by, bands, new_groups)
-        return calibration.table(calibration.Sample.of(limits, weights), labels, shares)
+        return workflow.calibration.table(
+            workflow.calibration.Sample.of(limits, weights), labels, shares
+        )
 
     def adapt(self, data: Any, random_seed: Any = 0, *, progressbar: bool = True) -> Fit:
         """Learn new groups, and update known ones, from rows that the fit has not seen.
@@ -579,14 +583,16 @@ class Fit:
         )
         frame = self._rows(data, "population", "observed")
         design, before = self._design, self._sampled
-        trained = [repeats.digests(design, self._training.frame)] if self._training else []
-        repeats.require_new(design, frame, np.vstack([*trained, before.absorbed]))
+        trained = (
+            [posterior.repeats.digests(design, self._training.frame)] if self._training else []
+        )
+        posterior.repeats.require_new(design, frame, np.vstack([*trained, before.absorbed]))
         sampled = replace(
             before,
-            posterior=adaptation.adapt(self._posterior, frame, random_seed, progressbar),
+            posterior=posterior.adaptation.adapt(self._posterior, frame, random_seed, progressbar),
             health=self.diagnostics,
             unadapted=before.of_training if self._training else None,
-            absorbed=np.vstack([before.absorbed, repeats.digests(design, frame)]),
+            absorbed=np.vstack([before.absorbed, posterior.repeats.digests(design, frame)]),
         )
         return fit_of(Contents(sampled, self._training, {}), self._is_loaded)
 
@@ -610,8 +616,10 @@ class Fit:
         with files.replacing(path) as file:
             file.write(content)
         saved = contents.sampled.posterior.design
-        left_out = display.small_groups(self._design, saved, as_list(groups))
-        _messages.log.warning("%s holds %s.%s", path, display.holdings(saved, data), left_out)
+        left_out = workflow.display.small_groups(self._design, saved, as_list(groups))
+        _messages.log.warning(
+            "%s holds %s.%s", path, workflow.display.holdings(saved, data), left_out
+        )
 
 
 def as_list(names: Names) -> list[str]:
@@ -626,22 +634,25 @@ def fit_of(contents: Contents, is_loaded: bool = False) -> Fit:
     return fit
 
 
+def read_fit(path: Path, own: Mapping[str, Any]) -> Fit:
+    """Open one fit's file, given the user's own objects."""
+    return fit_of(fits.decode(path.read_bytes(), path, own), is_loaded=True)
+
+
 def contents_of(fit: Fit) -> Contents:
     """Undo `fit_of`, with any groups and variables that the user has added to ``idata``."""
     if "idata" not in vars(fit):
         return Contents(fit._sampled, fit._training, fit._others)
-    from bambi_sas.posterior.idata import other_groups, sampled_of
-
-    own, added = fit._posterior, sampled_of(fit._design, fit.idata).posterior
-    posterior = (
+    own, added = fit._posterior, posterior.idata.sampled_of(fit._design, fit.idata).posterior
+    joined = (
         replace(own, draws={**added.draws, **own.draws}, extras={**added.extras, **own.extras})
         if added.shape == own.shape
         else own
     )
     return Contents(
-        replace(fit._sampled, posterior=posterior, health=fit.diagnostics),
+        replace(fit._sampled, posterior=joined, health=fit.diagnostics),
         fit._training,
-        other_groups(fit.idata),
+        posterior.idata.other_groups(fit.idata),
     )
 
 
@@ -657,6 +668,13 @@ def for_saving(fit: Fit, data: bool, groups: str | Iterable[str] | None) -> Cont
     return contents_of(fit)
 
 
+def predictive_scores(fit: Fit, data: Any, new_groups: str) -> pd.Series:
+    """Return only the estimates of `Fit.zscores`."""
+    frame = fit._rows(data, new_groups, "observed")
+    quantity = quantities.zscores(fit._design.response.observe(frame))
+    return pd.Series(tables.estimates(fit._posterior, frame, quantity, new_groups), frame.index)
+
+
 def scored(
     fit: Fit, data: Any, by: str | None, bands: int, new_groups: str
 ) -> tuple[pd.DataFrame, np.ndarray, np.ndarray, Any]:
@@ -664,7 +682,7 @@ def scored(
     frame, design, labels = fit._rows(data, new_groups, "observed"), fit._design, None
     if by is not None:
         is_factor = by in design.columns and design.columns[by].is_factor
-        labels = calibration.bands_of(fit._columns(by, data, frame)[by], bands, is_factor)
+        labels = workflow.calibration.bands_of(fit._columns(by, data, frame)[by], bands, is_factor)
     seen = design.response.observe(frame)
     limits = predictors.by_row(
         fit._posterior,

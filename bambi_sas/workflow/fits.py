@@ -1,9 +1,8 @@
-"""`Fits`, and `load`, which opens one fit or many."""
+"""`Fits`: many outcomes' fits, and what they do together."""
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,15 @@ from bambi_sas import _messages, _threads
 from bambi_sas._progress import progress
 from bambi_sas.design.design import Design
 from bambi_sas.formula import frames
-from bambi_sas.storage import codec, files, privacy
+from bambi_sas.posterior.quantities import CENTILES
+from bambi_sas.storage import files, privacy
 from bambi_sas.storage import fits as storage
-from bambi_sas.workflow import calibration, evaluation, jobs, shelves
-from bambi_sas.workflow.fit import Fit, Names, as_list, contents_of, for_saving
+from bambi_sas.workflow import evaluation, jobs, shelves
+from bambi_sas.workflow.fit import Fit, Names, as_list, contents_of, for_saving, predictive_scores
 from bambi_sas.workflow.jobs import Failure, Job
 from bambi_sas.workflow.shelves import Fetch, Shelf
+
+_FEW_ROWS = 50
 
 
 class Fits(Mapping[str, Fit]):
@@ -82,16 +84,15 @@ class Fits(Mapping[str, Fit]):
         def prepare(outcome: str) -> Job:
             fit = self[outcome]
             contents = contents_of(fit)
-            rows = (
-                None
-                if data is None
-                else _own_rows(contents.sampled.posterior.design, data, names, is_observed)
-            )
+            design, is_sent = contents.sampled.posterior.design, options[0] is not None
+            rows = data if data is None else _own_rows(design, data, names, is_observed, is_sent)
             return Job(call, (fit, rows), shelves.size_of(contents))
 
         results, failures = {}, {}
+        # A few rows are all Python's work, which threads would only fight over.
+        workers = _threads.all_cores() if keep or data is None or len(data) > _FEW_ROWS else 0
         for outcome, result in jobs.run(
-            "Outcomes", list(self), prepare, options[0], _threads.all_cores(), options[1]
+            "Outcomes", list(self), prepare, options[0], workers, options[1]
         ):
             if isinstance(result, Failure):
                 failures[outcome] = result
@@ -105,7 +106,11 @@ class Fits(Mapping[str, Fit]):
         return {outcome: results[outcome] for outcome in self if outcome in results}, failures
 
     def _wide(
-        self, method: str, data: Any, new_groups: str, options: tuple[Executor | None, bool]
+        self,
+        method: Callable[..., pd.Series],
+        data: Any,
+        new_groups: str,
+        options: tuple[Executor | None, bool],
     ) -> pd.DataFrame:
         # Positions, because labels may repeat.
         rows = None if data is None else frames.as_pandas(data).reset_index(drop=True)
@@ -128,7 +133,7 @@ class Fits(Mapping[str, Fit]):
         progressbar: bool = True,
     ) -> pd.DataFrame:
         """Return each row's z-score, with a column for each outcome; NaN where it has none."""
-        return self._wide("zscores", data, new_groups, (executor, progressbar))
+        return self._wide(predictive_scores, data, new_groups, (executor, progressbar))
 
     def harmonise(
         self,
@@ -139,12 +144,12 @@ class Fits(Mapping[str, Fit]):
         progressbar: bool = True,
     ) -> pd.DataFrame:
         """Return each row's response in the typical group, with a column for each outcome."""
-        return self._wide("harmonise", data, new_groups, (executor, progressbar))
+        return self._wide(Fit.harmonise, data, new_groups, (executor, progressbar))
 
     def centiles(
         self,
         data: Any = None,
-        probs: float | Sequence[float] = calibration.CENTILES,
+        probs: float | Sequence[float] = CENTILES,
         *,
         z: float | Sequence[float] | None = None,
         ci_prob: float = 0.95,
@@ -253,21 +258,20 @@ def _held(fits: dict[str, Fit], errors: dict[str, str]) -> Fits:
 
 
 def _own_rows(
-    design: Design, data: pd.DataFrame, extra: list[str], is_observed: bool
+    design: Design, data: pd.DataFrame, extra: list[str], is_observed: bool, is_sent: bool
 ) -> pd.DataFrame:
-    """Return the columns that one outcome needs and, if it is observed, the rows that have it."""
+    """Return the rows that have an observed outcome; if they are sent away, only its columns."""
     response = design.response
-    if any(name not in data.columns for name in (*design.columns, *extra)):
-        # The whole frame gives the best hint for a name that is missing.
-        own = data
-    else:
-        own = data.loc[:, data.columns.isin([*design.used, *extra])]
+    # The whole frame gives the best hint for a name that is missing.
+    if is_sent and all(name in data.columns for name in (*design.columns, *extra)):
+        data = data.loc[:, data.columns.isin([*design.used, *extra])]
     if not is_observed:
-        return own
+        return data
     frames.require_columns(data, [response.column])
-    return own[
-        ~frames.incomplete(own[[n for n in (response.column, response.status) if n in own.columns]])
-    ]
+    gaps = frames.incomplete(
+        data, [n for n in (response.column, response.status) if n and n in data]
+    )
+    return data[~gaps] if gaps.any() else data
 
 
 def _interleaved(first: pd.Index, second: pd.Index) -> pd.Index:
@@ -279,67 +283,9 @@ def _interleaved(first: pd.Index, second: pd.Index) -> pd.Index:
     return first.append(second[at < 0])[np.argsort(places, kind="stable")]
 
 
-def _column(method: str, new_groups: str, fit: Fit, rows: Any) -> pd.Series | None:
+def _column(
+    method: Callable[..., pd.Series], new_groups: str, fit: Fit, rows: Any
+) -> pd.Series | None:
     if rows is not None and not len(rows):
         return None
-    found = getattr(fit, method)(rows, new_groups=new_groups)
-    return found if isinstance(found, pd.Series) else found["estimate"]
-
-
-def load(path: files.PathLike, extra_namespace: Mapping[str, Any] | None = None) -> Any:
-    """Open what `Fit.save` or `Fits.save` wrote, or the ``directory`` of `fit_many`.
-
-    Nothing in a file is run as code.
-
-    Parameters
-    ----------
-    path : str or path
-    extra_namespace : dict, optional
-        Your own functions and transforms, by the names that the formulas call them.
-
-    Returns
-    -------
-    Fit or Fits
-    """
-    path, own = Path(path).expanduser().resolve(), dict(extra_namespace or {})
-    if any(type(value).__module__.startswith("bambi.") for value in own.values()):
-        from bambi_sas.bridge import families
-
-        own = families.with_our_links(own)
-    if path.is_dir():
-        return _in_directory(path, own)
-    with path.open("rb") as file:
-        if file.read(2) != b"PK":
-            return shelves.read(path, own)
-    archive = shelves.Archive(path, own)
-    # Any function that is missing is asked for now.
-    next(iter(archive.fetches.values()), lambda: None)()
-    return Fits(dict(archive.fetches), archive.errors)
-
-
-def _in_directory(folder: Path, own: Mapping[str, Any]) -> Fits:
-    paths: dict[str, Path] = {}
-    errors = {}
-    for path in sorted(folder.glob("*.nc")):
-        try:
-            outcome = contents_of(shelves.read(path, own)).sampled.posterior.design.response.column
-        except codec.MissingCode:
-            raise
-        except ValueError as error:
-            errors[path.name] = str(error)
-            continue
-        if paths.setdefault(outcome, path) != path:
-            raise ValueError(
-                f"{str(folder)!r} has two fits of {outcome!r}, from different runs: "
-                f"{paths[outcome].name} and {path.name}. Delete one, or call fit_many again with "
-                "the settings that you want."
-            )
-    if not paths:
-        hint = next(iter(errors.values()), "Pass the directory= of fit_many.")
-        raise ValueError(f"{str(folder)!r} holds no fits. {hint}")
-    if errors:
-        _messages.warn(f"{len(errors)} files in {str(folder)!r} could not be opened. See .errors.")
-    return Fits(
-        {outcome: functools.partial(shelves.read, path, own) for outcome, path in paths.items()},
-        errors,
-    )
+    return method(fit, rows, new_groups=new_groups)

@@ -82,7 +82,7 @@ def run(
     """Yield each outcome with its result or its `Failure`, as they finish.
 
     ``prepare`` gives an outcome's `Job`, or else its result. Without an ``executor``, so many
-    threads share the work.
+    threads share the work; with none, this one does it.
     """
     pending: dict[Future, tuple[str, float]] = {}
     # A Dask client has the methods of an executor, but its futures are of another kind.
@@ -109,11 +109,14 @@ def run(
 
     with contextlib.ExitStack() as stack:
         advance = stack.enter_context(progress(task, len(outcomes), show, delay=0.5))
-        pool = executor or stack.enter_context(stoppable_pool(workers))
+        pool = executor or stack.enter_context(stoppable_pool(workers or 1))
         stack.callback(lambda: [future.cancel() for future in pending])
         for outcome in outcomes:
             job, said = _done(prepare, (outcome,))
             warn_once(said)
+            if isinstance(job, Job) and not (executor or workers):
+                job, said = _done(job.function, job.arguments)
+                warn_once(said)
             try:
                 if isinstance(job, Job) and is_local:
                     pending[pool.submit(_done, job.function, job.arguments)] = outcome, job.size

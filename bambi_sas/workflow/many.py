@@ -28,9 +28,9 @@ from bambi_sas.response.links import Link
 from bambi_sas.response.response import Response
 from bambi_sas.storage import codec, files, fingerprints
 from bambi_sas.storage import fits as storage
-from bambi_sas.workflow import jobs, shelves
+from bambi_sas.workflow import jobs
 from bambi_sas.workflow.brm import fitted
-from bambi_sas.workflow.fit import Fit, contents_of
+from bambi_sas.workflow.fit import Fit, contents_of, read_fit
 from bambi_sas.workflow.fits import Fits
 from bambi_sas.workflow.jobs import Failure, Job
 from bambi_sas.workflow.shelves import Fetch, Shelf
@@ -176,7 +176,7 @@ class _Store:
         own = storage.own_code(design)
         path = self.folder / _file_name(outcome, design, training, settings, own)
         try:
-            fit = shelves.read(path, own)
+            fit = read_fit(path, own)
         except (FileNotFoundError, ValueError):
             fit = None
         self.places[outcome] = path, own, fit is not None
@@ -194,7 +194,7 @@ class _Store:
             content = storage.encode(contents_of(fit))
             with files.replacing(path) as file:
                 file.write(content)
-        return functools.partial(shelves.read, path, own)
+        return functools.partial(read_fit, path, own)
 
     def tidy(self) -> None:
         """Delete the half-written files of killed runs."""

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import io
 import json
-import shutil
 import tempfile
 import threading
 import weakref
@@ -62,11 +61,6 @@ class Shelf:
             return cloudpickle.loads(self._file.read(size))
 
 
-def read(path: Path, own: Mapping[str, Any]) -> Fit:
-    """Open one fit's file."""
-    return fit_of(fits.decode(path.read_bytes(), path, own), is_loaded=True)
-
-
 def write_archive(
     path: files.PathLike, members: Iterable[tuple[str, bytes]], errors: Mapping[str, str]
 ) -> None:
@@ -87,13 +81,15 @@ class Archive:
 
     def __init__(self, path: Path, own: Mapping[str, Any]) -> None:
         self._path, self._own = path, own
-        file = tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY)  # noqa: SIM115
+        is_small = path.stat().st_size <= _MOST_BYTES_IN_MEMORY
+        file = io.BytesIO() if is_small else tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, file.close)
-        with path.open("rb") as source:
-            shutil.copyfileobj(source, file)
         about = {}
-        with contextlib.suppress(zipfile.BadZipFile, KeyError, ValueError):
-            if files.is_sealed(file):
+        with (
+            path.open("rb") as source,
+            contextlib.suppress(zipfile.BadZipFile, KeyError, ValueError),
+        ):
+            if files.is_sealed(source, copy=file):
                 self._archive = zipfile.ZipFile(file)
                 # We compress nothing, so a member that would unpack to more is not ours.
                 if all(x.compress_type == zipfile.ZIP_STORED for x in self._archive.infolist()):
@@ -107,6 +103,5 @@ class Archive:
         }
 
     def _fetch(self, index: int) -> Fit:
-        return fit_of(
-            fits.decode(self._archive.read(f"{index}.nc"), self._path, self._own), is_loaded=True
-        )
+        content = self._archive.read(f"{index}.nc")
+        return fit_of(fits.decode(content, self._path, self._own, is_whole=True), is_loaded=True)
