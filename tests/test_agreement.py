@@ -104,7 +104,7 @@ def free_values(design, graph, variables):
 def test_the_three_forms_agree(name, caplog):
     model = sas.Model(MODELS[name][0], ROWS, **MODELS[name][1])
     design, training = parts_of(model)
-    rows = TrainingRows(design, columns_of(design, training.frame), training.seen)
+    rows = TrainingRows(design, columns_of(design, training.frame), training.observed)
     target = fitting.target_of(rows, training)[0]
     assert (
         bool(target.transforms) == (name not in SLOW_PATH) == ("slower, because" not in caplog.text)
@@ -113,7 +113,7 @@ def test_the_three_forms_agree(name, caplog):
     graph, density = remove_value_transforms(model.backend.model), Density(target)
     options = {"inputs": graph.value_vars, "mode": "FAST_COMPILE", "on_unused_input": "ignore"}
     log_p = graph.compile_fn([graph.logp(), graph.observedlogp], **options)
-    pointwise = quantities.log_likelihood(design, training.seen)
+    pointwise = quantities.log_likelihood(design, training.observed)
 
     def variables(z):
         return target.variables(density.values(z[None]).T)
@@ -137,6 +137,6 @@ def test_the_three_forms_agree(name, caplog):
 
         posterior = Posterior.of_sampled(design, variables(z), chains=1)
         total = predictors.by_row(posterior, training.frame, pointwise).sum()
-        total -= training.seen.weights @ training.seen.log_jacobian
+        total -= training.observed.weights @ training.observed.log_jacobian
         assert total == pytest.approx(log_likelihood, rel=1e-8)
     assert gaps[0] == pytest.approx(gaps[1], abs=1e-5)

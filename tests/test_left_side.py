@@ -77,7 +77,7 @@ def test_each_helper_is_consistent(name, y, base):
 def test_a_column_can_share_a_helpers_name():
     data = sas.datasets.partner_ages()[:50]
     model = sas.Model("log_ratio(p_age, age) ~ log_ratio", data)
-    np.testing.assert_allclose(parts_of(model)[1].seen.modelled, np.log(data.p_age / data.age))
+    np.testing.assert_allclose(parts_of(model)[1].observed.modelled, np.log(data.p_age / data.age))
 
 
 @pytest.mark.parametrize(

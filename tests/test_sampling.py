@@ -229,7 +229,7 @@ def test_a_funnel_is_found_though_few_draws_reach_its_neck(monkeypatch):
 def test_a_straightened_density_has_the_right_gradient_and_jacobian():
     model = sas.Model(sas.bf("y ~ s(x, k=5)", "sigma ~ s(x, k=5)"), leveraged_rows())
     (design, training), rng = parts_of(model), np.random.default_rng(0)
-    target = of_rows(TrainingRows(design, columns_of(design, training.frame), training.seen))
+    target = of_rows(TrainingRows(design, columns_of(design, training.frame), training.observed))
     size, is_location = len(target.start), np.arange(len(target.start)) < 5
     masks = [is_location, (np.arange(size) >= 5) & (np.arange(size) < 10), is_location]
     vectors = rng.uniform(0.1, 0.3, (3, 2, size)) * np.array(masks)[:, None]

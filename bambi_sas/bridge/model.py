@@ -341,18 +341,18 @@ class Model(bambi_internals.Base):
 
         Where heavy tails make the mean unusable, it is of the median, with a warning.
         """
-        seen = require_rows(self._training, "r2_score()").seen
-        if seen.status.any():
+        observed = require_rows(self._training, "r2_score()").observed
+        if observed.status.any():
             raise ValueError(
                 f"Column {self._design.response.column!r} is censored in "
-                f"{_messages.rows(np.count_nonzero(seen.status))}, whose residuals are not known, "
-                "so there is no R². Judge the fit by loo() or calibration()."
+                f"{_messages.rows(np.count_nonzero(observed.status))}, whose residuals are "
+                "unknown, so there is no R². Judge the fit by loo() or calibration()."
             )
         centre = groups.usable_centre(*self._rows(idata, None, "error", "observed"))
-        centre, observed = (_as_if_unweighted(x, seen.weights) for x in (centre, seen.values))
+        centre, values = (_as_if_unweighted(x, observed.weights) for x in (centre, observed.values))
         found = {
             "posterior": xr.Dataset({"centre": (("chain", "draw", ROW), centre)}),
-            "observed_data": xr.Dataset({"y": (ROW, observed)}),
+            "observed_data": xr.Dataset({"y": (ROW, values)}),
         }
         return residual_r2(xr.DataTree.from_dict(found), "centre", "y", summary=summary)
 

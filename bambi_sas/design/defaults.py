@@ -15,36 +15,40 @@ from bambi_sas.design.terms import Fixed, Offset, Term
 from bambi_sas.response.observations import Observations
 
 
-def with_defaults(design: Design, scope: Scope, seen: Observations) -> Design:
+def with_defaults(design: Design, scope: Scope, observed: Observations) -> Design:
     """Return the design with default priors, centring and information from the training rows."""
     columns = {term: term.columns(scope) for term in design.terms}
-    is_usable = seen.is_continuous & (seen.weights > 0) & np.isfinite(seen.modelled)
-    centre, spread, _ = scales.centre_and_spread(seen.modelled[is_usable], seen[is_usable])
+    is_usable = observed.is_continuous & (observed.weights > 0) & np.isfinite(observed.modelled)
+    centre, spread, _ = scales.centre_and_spread(observed.modelled[is_usable], observed[is_usable])
     if not design.family.support[0] < centre < design.family.support[1]:
         # With most rows at a bound, a normal would have its centre beyond that.
-        centre = float(np.average(seen.modelled[is_usable], weights=seen.weights[is_usable]))
+        centre = float(
+            np.average(observed.modelled[is_usable], weights=observed.weights[is_usable])
+        )
     found, information = {}, {}
     for parameter, role in design.roles.items():
         own = design.terms_of(parameter)
-        offset = offset_of(own, columns, len(seen))
+        offset = offset_of(own, columns, len(observed))
         if role.typical is None:
-            sizes = _location_scales(design, scope, seen, is_usable, columns)
+            sizes = _location_scales(design, scope, observed, is_usable, columns)
         else:
-            zeros = (seen.weights @ (seen.zero_side == 0) + 0.5) / (seen.weights.sum() + 1)
+            zeros = (observed.weights @ (observed.zero_side == 0) + 0.5) / (
+                observed.weights.sum() + 1
+            )
             typical = zeros if parameter == "hu" else role.typical(centre, spread)
             sizes = Scales.of(role, typical, design.link(parameter), float(np.mean(offset)))
         intercept = design.intercept(parameter)
         slopes = [term for term in own if isinstance(term, Fixed) and term is not intercept]
         is_centred = design.options.center_predictors and intercept is not None
-        sizing = Sizing(sizes, columns, seen.weights, slopes, intercept, is_centred)
+        sizing = Sizing(sizes, columns, observed.weights, slopes, intercept, is_centred)
         information[parameter] = float(sizes.information)
         for term in own:
             means = sizing.moments(term)[0] if is_centred and term in slopes else None
             found[term] = replace(term, default=term.default_prior(sizing), means=means)
-    values = np.where(np.isfinite(seen.values), seen.values, seen.high)
+    values = np.where(np.isfinite(observed.values), observed.values, observed.high)
     baseline = (
-        float(np.average(values, weights=seen.weights)),
-        float(scales.sd(values, seen.weights)),
+        float(np.average(values, weights=observed.weights)),
+        float(scales.sd(values, observed.weights)),
     )
     return replace(
         design.with_terms(map(found.__getitem__, design.terms)),
@@ -58,27 +62,27 @@ def offset_of(terms: list[Term], columns: Mapping[Term, Sparse], rows: int) -> n
     return sum((columns[t].values[:, 0] for t in terms if isinstance(t, Offset)), np.zeros(rows))
 
 
-def linked_response(design: Design, seen: Observations) -> np.ndarray:
+def linked_response(design: Design, observed: Observations) -> np.ndarray:
     """Return the response on the scale of the location's link; not finite where it has none."""
     with np.errstate(all="ignore"):
-        located = design.family.located(np.where(seen.is_continuous, seen.modelled, np.nan))
+        located = design.family.located(np.where(observed.is_continuous, observed.modelled, np.nan))
         return design.link("mu").forward(located)
 
 
 def _location_scales(
     design: Design,
     scope: Scope,
-    seen: Observations,
+    observed: Observations,
     is_usable: np.ndarray,
     columns: Mapping[Term, Sparse],
 ) -> Scales:
     own = design.terms_of("mu")
-    linked = linked_response(design, seen) - offset_of(own, columns, len(seen))
+    linked = linked_response(design, observed) - offset_of(own, columns, len(observed))
     rows = np.flatnonzero(is_usable & np.isfinite(linked))
     if len(rows) < 2:
         name = design.link("mu").name
         raise ValueError(f"The {name} link of mu can't reach this response. Use identity.")
-    centre, spread, sd = scales.centre_and_spread(linked[rows], seen[rows])
+    centre, spread, sd = scales.centre_and_spread(linked[rows], observed[rows])
     # The SD too, because a steep line through far-out rows is much wider than the MAD.
     noise = unit = max(spread, sd) or 1.0
     if any(term.is_bulky for term in own):

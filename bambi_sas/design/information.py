@@ -14,6 +14,7 @@ from bambi_sas.design import defaults
 from bambi_sas.design.blocks import Correlated, shape_of
 from bambi_sas.design.design import Design
 from bambi_sas.design.groups import Group
+from bambi_sas.design.loadings import Loadings
 from bambi_sas.design.sparse import Sparse
 from bambi_sas.design.terms import Term
 from bambi_sas.response.observations import Observations
@@ -23,10 +24,10 @@ _MOST_FOLLOWED = 64
 
 
 def of_terms(
-    design: Design, columns: dict[Term, Sparse], seen: Observations
+    design: Design, columns: dict[Term, Sparse], observed: Observations
 ) -> dict[str, np.ndarray]:
     """Return the information of each pooled term, by label."""
-    found, by_row = {}, _by_row(design, seen)
+    found, by_row = {}, _by_row(design, observed)
     for term in (term for terms in design.blocks.values() for term in terms if term.is_bulky):
         x, weights = columns[term], by_row[term.parameter]
         if term.weights is None:
@@ -37,20 +38,20 @@ def of_terms(
 
 
 def of_joints(
-    design: Design, columns: dict[Term, Sparse], seen: Observations
+    design: Design, columns: dict[Term, Sparse], observed: Observations
 ) -> dict[str, np.ndarray]:
     """Return what the packed form of each correlated block needs, by label."""
     return {
-        block.label: _joint(terms, design, columns, seen)
+        block.label: _joint(terms, design, columns, observed)
         for block, terms in design.blocks.items()
         if isinstance(block, Correlated)
     }
 
 
-def _by_row(design: Design, seen: Observations) -> dict[str, np.ndarray]:
+def _by_row(design: Design, observed: Observations) -> dict[str, np.ndarray]:
     """Return what each row gives each parameter."""
     return {
-        name: size * seen.weights * (seen.is_continuous | (name == "hu"))
+        name: size * observed.weights * (observed.is_continuous | (name == "hu"))
         for name, size in design.information.items()
     }
 
@@ -64,7 +65,7 @@ def followed(design: Design) -> list[Term]:
 
 
 def _joint(
-    terms: Any, design: Design, columns: dict[Term, Sparse], seen: Observations
+    terms: Any, design: Design, columns: dict[Term, Sparse], observed: Observations
 ) -> np.ndarray:
     """Return each group's weighted sums of products with the columns of its effects.
 
@@ -72,29 +73,26 @@ def _joint(
     """
     groups = len(terms[0].grouping.levels)
     codes = columns[terms[0]].index[:, 0] // terms[0].width
-    x = np.hstack(
-        [Sparse(columns[t].values, columns[t].index % t.width, t.width).dense() for t in terms]
-    )
-    parameters = np.array([term.parameter for term in terms for _ in range(term.width)])
-    y, found = _response(design, columns, seen, groups), []
-    by_row = _by_row(design, seen)
+    left = (Sparse(columns[t].values, columns[t].index % t.width, t.width).dense() for t in terms)
+    loadings = Loadings.of(terms, left)
+    on = loadings.by_parameter()
+    y, found = _response(design, columns, observed, groups), []
+    by_row = _by_row(design, observed)
     shared = {term: columns[term].matrix() for term in followed(design)}
-    for column, name in zip(x.T, parameters, strict=True):
+    for column, name in zip(loadings.columns.T, loadings.parameters, strict=True):
         sums = Sparse((column * by_row[name])[:, None], codes[:, None], groups).matrix().T
         parts = [sums @ y[:, None]]
         ones = sums.sum(axis=1)[:, None]
         parts += [term.centred((sums @ matrix).toarray(), ones) for term, matrix in shared.items()]
-        found.append(
-            np.hstack([sums @ x * (parameters == name), np.hstack(parts) * (name == "mu")])
-        )
+        found.append(np.hstack([sums @ on[name], np.hstack(parts) * (name == "mu")]))
     return np.stack(found, axis=-1)
 
 
 def _response(
-    design: Design, columns: dict[Term, Sparse], seen: Observations, groups: int
+    design: Design, columns: dict[Term, Sparse], observed: Observations, groups: int
 ) -> np.ndarray:
     """Return the response, less the terms that are neither followed nor as fine as the groups."""
-    terms, y = design.terms_of("mu"), defaults.linked_response(design, seen)
+    terms, y = design.terms_of("mu"), defaults.linked_response(design, observed)
     y = y - sum(t.fixed * columns[t].values.sum(axis=1) for t in terms if t.fixed is not None)
     rows, found = np.flatnonzero(np.isfinite(y)), np.zeros(len(y))
 

@@ -65,10 +65,10 @@ def sd(values: np.ndarray, weights: np.ndarray) -> Any:
     return np.sqrt(np.average(deviations**2, axis=0, weights=weights))
 
 
-def centre_and_spread(values: np.ndarray, seen: Observations) -> tuple[float, float, float]:
+def centre_and_spread(values: np.ndarray, observed: Observations) -> tuple[float, float, float]:
     """Return the median, MAD and SD of the true values, given one to stand for each row."""
-    weights = seen.weights
-    is_below, is_above = np.isinf(seen.lower), np.isinf(seen.upper)
+    weights = observed.weights
+    is_below, is_above = np.isinf(observed.lower), np.isinf(observed.upper)
     centre, deviation = median(values, weights), float(sd(values, weights))
     if deviation and np.average(is_below | is_above, weights=weights) > 0.1:
         # The values given for censored rows say little of where the true ones lie.

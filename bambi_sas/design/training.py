@@ -18,11 +18,11 @@ class Training:
     """The columns that the model uses, in plain form; its responses; and all the user's columns."""
 
     frame: pd.DataFrame
-    seen: Observations
+    observed: Observations
     source: pd.DataFrame
 
     def __reduce__(self) -> Any:
-        return Training, (self.frame, self.seen, self.frame)
+        return Training, (self.frame, self.observed, self.frame)
 
     def column(self, name: str) -> pd.Series:
         """Return any column, used or not."""

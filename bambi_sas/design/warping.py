@@ -96,17 +96,17 @@ class _Curve:
         return 1 / (noise * np.maximum(noise, np.abs(residual) / 2))
 
 
-def with_warps(design: Design, scope: Scope, seen: Observations) -> Design:
+def with_warps(design: Design, scope: Scope, observed: Observations) -> Design:
     """Return the design with each smooth learnt on the scale that suits it."""
     open_terms = [
         t for t in design.terms if isinstance(t, Smooth) and t.smoothed and len(t.pools) > 5
     ]
-    y = defaults.linked_response(design, seen)
-    rows = np.flatnonzero(np.isfinite(y) & (seen.weights > 0))
+    y = defaults.linked_response(design, observed)
+    rows = np.flatnonzero(np.isfinite(y) & (observed.weights > 0))
     if not open_terms or len(rows) < _LEAST_ROWS:
         return design
     rows = rows[scales.sample(len(rows), _MOST_ROWS)]
-    few, counts, location = scope[rows], seen.weights[rows], design.terms_of("mu")
+    few, counts, location = scope[rows], observed.weights[rows], design.terms_of("mu")
     columns = {term: term.columns(few) for term in location}
     y = y[rows] - defaults.offset_of(location, columns, len(rows))
     residual = defaults.residuals(location, columns, few, y, np.arange(len(rows)))
@@ -132,7 +132,7 @@ def with_warps(design: Design, scope: Scope, seen: Observations) -> Design:
         else:
             chosen[term][axis] = curve.even()
     return design.with_terms(
-        Smooth.learn(t.parameter, t.plan, scope, seen.weights, (*chosen[t],))
+        Smooth.learn(t.parameter, t.plan, scope, observed.weights, (*chosen[t],))
         if any(chosen.get(t, ()))
         else t
         for t in design.terms

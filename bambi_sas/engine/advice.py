@@ -18,15 +18,14 @@ from bambi_sas.response import detection
 
 def complaint(health: Diagnostics, posterior: Posterior, training: Training) -> str | None:
     """Return the warning that a fit deserves, if any."""
-    problems, seen = health.problems, training.seen
-    tied, has_pile = checks.commonest(seen), False
-    if tied.sum() > 3 and (others := seen.lower[seen.is_exact & ~tied]).size:
+    problems, observed = health.problems, training.observed
+    tied, has_pile = checks.commonest(observed), False
+    if tied.sum() > 3 and (others := observed.lower[observed.is_exact & ~tied]).size:
         # Rounding makes many values common; a pile makes one stand out.
         runner_up = np.unique(others, return_counts=True)[1].max()
         has_pile = tied.mean() >= (0.05 if tied.sum() > 2 * runner_up else 0.25)
-        ties = (
-            f"{checks.describe_ties(posterior.design.response, seen, tied)}. {checks.TIES_REMEDY}"
-        )
+        tie = checks.describe_ties(posterior.design.response, observed, tied)
+        ties = f"{tie}. {checks.TIES_REMEDY}"
     if has_pile and _has_collapsed(posterior, training, tied):
         problems = ["its density has collapsed", *problems]
         return f"The fit is not reliable: {', '.join(problems)}. {ties}"
@@ -45,7 +44,7 @@ def complaint(health: Diagnostics, posterior: Posterior, training: Training) -> 
 
 def _has_collapsed(posterior: Posterior, training: Training, tied: np.ndarray) -> bool:
     """Say whether the density at a tied value is a spike, far narrower than the data's spacing."""
-    exact, x = training.seen.lower[training.seen.is_exact], training.seen.lower[tied][0]
+    exact, x = training.observed.lower[training.observed.is_exact], training.observed.lower[tied][0]
     rows = np.flatnonzero(tied)[:: 1 + tied.sum() // 32]
 
     def peak(block: RowBatch) -> np.ndarray:
@@ -68,8 +67,8 @@ def _noiseless_row(posterior: Posterior, training: Training) -> int | None:
             np.broadcast_to(np.exp(-law.log_density(y[rows][block.rows, None])), block.shape), 1
         )
 
-    rows, y = scales.sample(len(training.frame), 2000), training.seen.modelled
-    rows = rows[training.seen.is_exact[rows]]
+    rows, y = scales.sample(len(training.frame), 2000), training.observed.modelled
+    rows = rows[training.observed.is_exact[rows]]
     if not len(rows):
         return None
     widths = predictors.by_row(posterior.thinned(40), training.frame.iloc[rows], width)
@@ -86,7 +85,7 @@ def _cause(posterior: Posterior, training: Training, health: Diagnostics) -> str
             "can't follow. Add the covariate that tells them apart, or transform the response."
         )
     if (row := _noiseless_row(posterior, training)) is not None:
-        step = detection.grid_of(training.seen.values[training.seen.is_exact])
+        step = detection.grid_of(training.observed.values[training.observed.is_exact])
         if step and not design.response.recording.step:
             return (
                 f"The likely cause is that {design.response.column!r} is in steps of {step:g}, "
@@ -106,7 +105,7 @@ def _cause(posterior: Posterior, training: Training, health: Diagnostics) -> str
                 f"The likely cause is one row with extreme leverage in {term.name}. Check that "
                 "row, or transform the predictor, for example by log()."
             )
-    y = training.seen.modelled
+    y = training.observed.modelled
     distance = np.abs(np.where(np.isfinite(y), y - np.median(y), 0))
     if distance.max() > 50 * np.median(distance) > 0:
         return (

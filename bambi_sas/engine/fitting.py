@@ -80,6 +80,6 @@ def target_of(rows: TrainingRows, training: Training) -> tuple[target.Target, di
 def _with_nutpie(design: Design, training: Training, settings: Settings) -> Sampled:
     show = settings.progressbar and not cache.folder().exists()
     with _threads.serial_blas(), progress("Compiling", None, show):
-        rows = TrainingRows(design, columns_of(design, training.frame), training.seen)
+        rows = TrainingRows(design, columns_of(design, training.frame), training.observed)
         found, extras = target_of(rows, training)
     return Sampler(settings, rows, extras).sample(found)

@@ -151,7 +151,7 @@ def straightened(
         for parameter in ("mu", name)
     )
     # What each location must be for its row's residual to be zero.
-    responses = defaults.linked_response(design, suspects.observations)
+    responses = defaults.linked_response(design, suspects.observed)
     responses -= defaults.offset_of(design.terms_of("mu"), suspects.columns, len(responses))
     is_location = np.zeros(plain.size, bool)
     is_location[np.r_[*(at for term, at in rows.slices.items() if term.parameter == "mu")]] = True
@@ -187,7 +187,7 @@ def straightened(
 
 def _least_certain(rows: TrainingRows, name: str, coefficients: np.ndarray) -> np.ndarray:
     """Return the rows whose scale varies most over some draws; of equal rows, only one."""
-    draws, count = coefficients[scales.sample(len(coefficients), 50)].T, len(rows.observations)
+    draws, count = coefficients[scales.sample(len(coefficients), 50)].T, len(rows.observed)
     batches = np.array_split(np.arange(count), 1 + count * rows.size // 2**20)
     spreads = np.concatenate([(rows[each].matrix(name) @ draws).std(axis=1) for each in batches])
     return np.unique(spreads, return_index=True)[1][::-1][:_MOST_SUSPECTS]

@@ -1,4 +1,4 @@
-"""Look for other modes, from several starts."""
+"""Seek other modes by climbing from quasi-random starts; weigh each by Laplace's method."""
 
 import numpy as np
 from scipy import stats

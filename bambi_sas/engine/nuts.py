@@ -1,4 +1,4 @@
-"""Run nutpie's NUTS on a compiled density."""
+"""Run nutpie's No-U-Turn Sampler (Hoffman and Gelman 2014) on a compiled density."""
 
 import contextlib
 from concurrent.futures import CancelledError

@@ -30,16 +30,16 @@ class TrainingRows:
     design : Design
     columns : dict of Term to Sparse
         With one for each coefficient, or for each spline of a smooth.
-    observations : Observations
+    observed : Observations
     """
 
     design: Design
     columns: dict[Term, Sparse]
-    observations: Observations
+    observed: Observations
 
     def __getitem__(self, rows: np.ndarray) -> "TrainingRows":
         columns = {term: x[rows] for term, x in self.columns.items()}
-        return TrainingRows(self.design, columns, self.observations[rows])
+        return TrainingRows(self.design, columns, self.observed[rows])
 
     @cached_property
     def slices(self) -> dict[Term, slice]:
@@ -55,7 +55,7 @@ class TrainingRows:
 
     def matrix(self, parameter: str) -> np.ndarray:
         """Return a parameter's design matrix, as rows by coefficients."""
-        matrix = np.zeros((len(self.observations), self.size))
+        matrix = np.zeros((len(self.observed), self.size))
         for term, where in self.slices.items():
             if term.parameter == parameter:
                 matrix[:, where] = term.centred(self.columns[term].dense())
@@ -71,7 +71,7 @@ class TrainingRows:
     @property
     def known(self) -> list[np.ndarray]:
         """The rows' weights, then the lanes that a kernel reads of them, from ``lanes.Y`` on."""
-        rows = self.observations
+        rows = self.observed
         return [rows.weights, rows.lower, rows.upper, rows.floor, rows.ceiling, rows.zero_side == 0]
 
     def extension(self) -> tuple[regression.Extension, list[Effect]]:
@@ -105,7 +105,7 @@ class TrainingRows:
 
     def kinds(self) -> list[Kind]:
         """Sort the rows by what their kernel must do; compile no more than they need."""
-        response, rows = self.design.response, self.observations
+        response, rows = self.design.response, self.observed
         folds = response.folds and response.fits_fold
         is_truncated = rows.is_continuous & (np.isfinite(rows.floor) | np.isfinite(rows.ceiling))
         # Rows with one open end are kept together, so that their blocks need only the other tail.

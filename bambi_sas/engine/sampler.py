@@ -54,7 +54,7 @@ class Sampler:
     @property
     def rows(self) -> int:
         """Those that count."""
-        return int(np.count_nonzero(self.training.observations.weights))
+        return int(np.count_nonzero(self.training.observed.weights))
 
     @property
     def is_pooled(self) -> bool:

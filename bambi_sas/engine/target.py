@@ -64,8 +64,8 @@ def of_rows(rows: TrainingRows) -> Target:
     design = rows.design
     if design.options.potentials:
         raise Unpackable("it has potentials")
-    known = information.of_terms(design, rows.columns, rows.observations)
-    known |= information.of_joints(design, rows.columns, rows.observations)
+    known = information.of_terms(design, rows.columns, rows.observed)
+    known |= information.of_joints(design, rows.columns, rows.observed)
     blocks = [block.pack(known) for block in design.blocks]
     by_name = {each.name: each for block in blocks for each in block.elements}
     terms = {term.variable: term for term in rows.slices}

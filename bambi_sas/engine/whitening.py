@@ -1,7 +1,9 @@
 """Find axes along which the posterior is close to a standard normal.
 
-NUTS then starts in the right place with the right metric, and needs only a short warm-up. The
-axes are a change of variables, so poor ones cost time but never bias the draws.
+This is preconditioning by Laplace's approximation: rounds of L-BFGS toward the mode, each followed
+by a finite-difference Hessian whose inverse root gives the next axes. NUTS then starts in the right
+place with the right metric, and needs only a short warm-up. The axes are a change of variables, so
+poor ones cost time but never bias the draws.
 """
 
 from collections.abc import Callable
@@ -16,6 +18,7 @@ from bambi_sas.engine.density import Axes, Density
 _MOST_DENSE = 160
 # The optimiser's steps in each round.
 _CLIMBS = (10, 15, 20, 30, 40, 60, 60, 60)
+# The draws over which a curvature or a height is averaged.
 _POINTS = 8
 # One round may lengthen an axis about threefold, in case the curvature is local.
 _LEAST_CURVATURE = 0.1

@@ -60,13 +60,13 @@ def _log_mass(family: str, lower: np.ndarray, upper: np.ndarray, parameters: lis
     )
 
 
-def log_prob(response: Response, seen: Observations, parameters: list[Any]) -> Any:
+def log_prob(response: Response, observed: Observations, parameters: list[Any]) -> Any:
     """Return each row's weighted log-likelihood on the model's scale. A hurdle's chance is last."""
     family = response.family
     own, folds = parameters[: len(FAMILIES[family].roles)], response.folds and response.fits_fold
 
     def continuous(rows: np.ndarray, lower: np.ndarray, upper: np.ndarray | None = None) -> Any:
-        values = [pt.broadcast_to(value, (len(seen),))[rows] for value in own]
+        values = [pt.broadcast_to(value, (len(observed),))[rows] for value in own]
         lower = np.maximum(lower[rows], 0) if folds else lower[rows]
         if upper is None:
             sides = [log_density(family, side * lower, values) for side in (1, -1)[: 1 + folds]]
@@ -75,18 +75,23 @@ def log_prob(response: Response, seen: Observations, parameters: list[Any]) -> A
             sides = [_log_mass(family, low, high, values) for low, high in limits]
         return pt.logaddexp(*sides) if folds else sides[0]
 
-    log_p, counts = pt.as_tensor(np.where(seen.is_continuous, 0.0, -math.inf)), seen.weights > 0
-    is_truncated = seen.is_continuous & (np.isfinite(seen.floor) | np.isfinite(seen.ceiling))
+    log_p, counts = (
+        pt.as_tensor(np.where(observed.is_continuous, 0.0, -math.inf)),
+        observed.weights > 0,
+    )
+    is_truncated = observed.is_continuous & (
+        np.isfinite(observed.floor) | np.isfinite(observed.ceiling)
+    )
     for chosen, sign, limits in (
-        (seen.is_exact, 1, (seen.lower,)),
-        (seen.is_continuous & ~seen.is_exact, 1, (seen.lower, seen.upper)),
-        (is_truncated, -1, (seen.floor, seen.ceiling)),
+        (observed.is_exact, 1, (observed.lower,)),
+        (observed.is_continuous & ~observed.is_exact, 1, (observed.lower, observed.upper)),
+        (is_truncated, -1, (observed.floor, observed.ceiling)),
     ):
         if len(rows := np.flatnonzero(chosen & counts)):
             log_p = log_p[rows].inc(sign * continuous(rows, *limits))
     if response.has_hurdle:
-        zero, has_zero = parameters[-1], seen.zero_side == 0
-        cleared = pt.where(seen.is_continuous, log_p, 0.0) + pt.log1p(-zero)
-        either = pt.where(seen.is_continuous, pt.logaddexp(cleared, pt.log(zero)), pt.log(zero))
+        zero, has_zero = parameters[-1], observed.zero_side == 0
+        cleared = pt.where(observed.is_continuous, log_p, 0.0) + pt.log1p(-zero)
+        either = pt.where(observed.is_continuous, pt.logaddexp(cleared, pt.log(zero)), pt.log(zero))
         log_p = pt.where(has_zero, either, cleared)
-    return seen.weights * log_p
+    return observed.weights * log_p

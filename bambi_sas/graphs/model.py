@@ -19,10 +19,10 @@ type Graph = pm.Model
 
 def build(design: Design, rows: Training) -> pm.Model:
     """Return the model. As in Bambi, its intercepts are at the means of the centred terms."""
-    columns, seen = training.columns_of(design, rows.frame), rows.seen
-    known = information.of_terms(design, columns, seen)
+    columns, observed = training.columns_of(design, rows.frame), rows.observed
+    known = information.of_terms(design, columns, observed)
     coords = {dim: labels for own in design.variables.values() for dim, labels in own.items()}
-    with pm.Model(coords={ROW: np.arange(len(seen))} | coords) as model:
+    with pm.Model(coords={ROW: np.arange(len(observed))} | coords) as model:
         values = {
             label: x for block in design.blocks for label, x in priors.build(block, known).items()
         }
@@ -33,7 +33,7 @@ def build(design: Design, rows: Training) -> pm.Model:
                     pt.as_tensor(values.get(constant.label, constant.prior)).astype("float64")
                 )
                 continue
-            eta: Any = pt.zeros(len(seen))
+            eta: Any = pt.zeros(len(observed))
             for term in design.terms_of(name):
                 x, b = columns[term], pt.as_tensor(values.get(term.label, term.fixed)).ravel()
                 if isinstance(term, Group):
@@ -55,22 +55,22 @@ def build(design: Design, rows: Training) -> pm.Model:
 
 
 def _observe(design: Design, rows: Training, parameters: list[Any]) -> None:
-    response, family, seen, label = (
+    response, family, observed, label = (
         design.response,
         design.response.family,
-        rows.seen,
+        rows.observed,
         design.labels[""],
     )
-    is_plain = seen.is_exact.all() and np.isinf([seen.floor, seen.ceiling]).all()
+    is_plain = observed.is_exact.all() and np.isinf([observed.floor, observed.ceiling]).all()
     if is_plain and not (response.weights or response.has_hurdle or response.folds):
         GRAPHS[family].distribution(
-            label, **likelihood.keywords(family, parameters), observed=seen.lower, dims=ROW
+            label, **likelihood.keywords(family, parameters), observed=observed.lower, dims=ROW
         )
     else:
         pm.CustomDist(
             label,
             *parameters,
-            logp=lambda _, *values: likelihood.log_prob(response, seen, list(values)),
-            observed=np.nan_to_num(seen.modelled, posinf=0, neginf=0),
+            logp=lambda _, *values: likelihood.log_prob(response, observed, list(values)),
+            observed=np.nan_to_num(observed.modelled, posinf=0, neginf=0),
             dims=ROW,
         )

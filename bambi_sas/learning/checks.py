@@ -167,18 +167,18 @@ def check_predictor_codes(
                 )
 
 
-def check_offsets(design: Design, plans: list[Plan], seen: Observations) -> None:
+def check_offsets(design: Design, plans: list[Plan], observed: Observations) -> None:
     """Refuse the log of an exposure as an offset on a scale where it would not multiply."""
     response, link = design.response, design.links["mu"].name
     # A column with negative values has been logged already, or is no amount.
-    if response.own or seen.values.min() < 0:
+    if response.own or observed.values.min() < 0:
         return
     is_logged = response.family == "lognormal" or link == "log"
     rate = getattr(response.transform, "rate", 1.0 if is_logged else None)
     if rate is None and (response.helper == "logit" or link not in _NEVER_LOGS):
         return
     for plan in (plan for plan in plans if plan.function == "offset" and plan.call.args):
-        own = _rate_of_log(plan.call.args[0], is_count=not np.any(seen.values % 1))
+        own = _rate_of_log(plan.call.args[0], is_count=not np.any(observed.values % 1))
         if own and own != rate:
             column, inner = text.quote(response.column), plan.name[len("offset(") : -1]
             raise ValueError(
@@ -237,10 +237,10 @@ def _are_close(first: np.ndarray, second: np.ndarray) -> bool:
 
 def check_response(design: Design, training: Training, is_distributional: bool) -> None:
     """Check the training responses, as the model will see them."""
-    response, frame, seen = design.response, training.frame, training.seen
+    response, frame, observed = design.response, training.frame, training.observed
     if response.own:
-        _check_own_transform(response, seen, frame)
-    counted = seen[seen.is_continuous & (seen.weights > 0)]
+        _check_own_transform(response, observed, frame)
+    counted = observed[observed.is_continuous & (observed.weights > 0)]
     y = counted.modelled
     if (
         not len(y)
@@ -253,27 +253,29 @@ def check_response(design: Design, training: Training, is_distributional: bool) 
             else (f"Column {response.column!r}", 0)
         )
         raise ValueError(f"{name} is constant, at {value:g}. There is nothing to model.")
-    if seen.weights.mean() > 5 and np.any(seen.weights % 1):
+    if observed.weights.mean() > 5 and np.any(observed.weights % 1):
         _messages.warn(
-            f"The weights in {response.weights!r} make {_messages.rows(len(seen))} count as "
-            f"{seen.weights.sum():,.0f}, and narrow every interval to match. If they are "
+            f"The weights in {response.weights!r} make {_messages.rows(len(observed))} count as "
+            f"{observed.weights.sum():,.0f}, and narrow every interval to match. If they are "
             "survey weights, divide them by their mean."
         )
     if response.recording.step and "step" not in response.recording.inferred:
-        _check_grid(response, seen)
-    _check_bound_scale(response, np.where(seen.is_continuous, seen.modelled, y[0]), frame)
+        _check_grid(response, observed)
+    _check_bound_scale(response, np.where(observed.is_continuous, observed.modelled, y[0]), frame)
     # These can shrink their scale around one value and still reach the others.
     if response.family in ("sinhasinh", "t", "bct") or is_distributional:
-        tied = commonest(seen)
+        tied = commonest(observed)
         if tied.sum() > 3 and tied.mean() >= detection.MAX_TIED_SHARE:
             raise ValueError(
-                f"{describe_ties(response, seen, tied)}, and a continuous density would collapse "
-                f"onto it. {TIES_REMEDY}"
+                f"{describe_ties(response, observed, tied)}, and a continuous density would "
+                f"collapse onto it. {TIES_REMEDY}"
             )
 
 
-def _check_grid(response: Response, seen: Observations) -> None:
-    values = seen.values[(seen.status == 0) & np.isfinite(seen.low) & np.isfinite(seen.high)]
+def _check_grid(response: Response, observed: Observations) -> None:
+    values = observed.values[
+        (observed.status == 0) & np.isfinite(observed.low) & np.isfinite(observed.high)
+    ]
     off = values[~detection.is_on_grid(response.recording, values)]
     if len(off) > detection.MOST_STRAYS * len(values):
         raise ValueError(
@@ -283,16 +285,16 @@ def _check_grid(response: Response, seen: Observations) -> None:
         )
 
 
-def commonest(seen: Observations) -> np.ndarray:
+def commonest(observed: Observations) -> np.ndarray:
     """Say which rows have the commonest exact value on the model's scale."""
-    is_exact = seen.is_exact & (seen.weights > 0)
-    values, counts = np.unique(seen.lower[is_exact], return_counts=True)
-    return is_exact & (seen.lower == values[counts.argmax()]) if len(values) else is_exact
+    is_exact = observed.is_exact & (observed.weights > 0)
+    values, counts = np.unique(observed.lower[is_exact], return_counts=True)
+    return is_exact & (observed.lower == values[counts.argmax()]) if len(values) else is_exact
 
 
-def describe_ties(response: Response, seen: Observations, tied: np.ndarray) -> str:
+def describe_ties(response: Response, observed: Observations, tied: np.ndarray) -> str:
     """Name the tied value and its share."""
-    name, value = _as_typed(response, seen.values[tied], seen.lower[tied][0])
+    name, value = _as_typed(response, observed.values[tied], observed.lower[tied][0])
     return f"{name} has the tied value {value:g} in {tied.mean():.0%} of rows"
 
 
@@ -303,12 +305,12 @@ def _as_typed(response: Response, values: np.ndarray, modelled: float) -> tuple[
     return f"Column {response.column!r} under {response.helper}()", modelled
 
 
-def _check_own_transform(response: Response, seen: Observations, frame: pd.DataFrame) -> None:
+def _check_own_transform(response: Response, observed: Observations, frame: pd.DataFrame) -> None:
     inside = np.broadcast_to(
-        response.transform.domain(seen.values, *response.arguments(frame)), len(seen)
+        response.transform.domain(observed.values, *response.arguments(frame)), len(observed)
     )
     inverse, arguments = response.transform.inverse, [x[inside] for x in response.arguments(frame)]
-    values = seen.values[inside]
+    values = observed.values[inside]
     x = response.transform.forward(values, *arguments)
     step = 1e-6 * (np.abs(x) + x.std())
     with np.errstate(all="ignore"):

@@ -57,7 +57,7 @@ def learn(
     checks.check_rows_alone(sides, scope)
     checks.check_comparisons(sides, data)
     checks.check_predictor_codes(design, sides, frame)
-    checks.check_offsets(design, sides["mu"], training.seen)
+    checks.check_offsets(design, sides["mu"], training.observed)
     design = naming.with_labels(
         _with_terms(
             design, {name: coding.coded(plans, scope) for name, plans in sides.items()}, training
@@ -208,7 +208,7 @@ def terms_of(design: Design, sides: Sides, training: Training) -> list[Term]:
         if name not in sides:
             found.append(Constant(parameter=name, plan=Plan(), is_positive=role.link == "log"))
         for plan in sides.get(name, ()):
-            term = coding.learn_term(name, plan, scope, training.seen.weights, groupings)
+            term = coding.learn_term(name, plan, scope, training.observed.weights, groupings)
             if isinstance(term, Group):
                 own = noncentered.get(name, True) if isinstance(noncentered, dict) else noncentered
                 term = replace(term, is_centred=not own)
@@ -239,7 +239,7 @@ def _with_terms(design: Design, sides: Sides, training: Training) -> Design:
         design = replace(design, terms=tuple(terms_of(design, sides, training)), rows=len(scope))
         checks.check_terms(design, scope)
         design = defaults.with_defaults(
-            warping.with_warps(design, scope, training.seen), scope, training.seen
+            warping.with_warps(design, scope, training.observed), scope, training.observed
         )
     return (
         design

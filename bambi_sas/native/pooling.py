@@ -1,4 +1,8 @@
-"""The mean normal probability of each row's scores, as a score, without a tail for each of them."""
+"""The mean normal probability of each row's scores, as a score, without a tail for each of them.
+
+Posterior draws of a score lie close together, so the mean of their normal CDF is a Taylor series
+in their central moments: a Gram-Charlier expansion.
+"""
 
 import math
 from typing import Any

@@ -1,7 +1,8 @@
 """``exp`` and ``log`` that LLVM can vectorise on any processor, and raw addresses.
 
 A call to the C library stops a loop from vectorising, so the two are inlined arithmetic with no
-branches: range reduction, then a series. Both are good to a few units in the last place.
+branches: Cody and Waite's (1980) range reduction, then a series.
+Both are good to a few units in the last place.
 """
 
 import math

@@ -3,6 +3,9 @@
 Each takes a ``DEPTH >= 0`` and gives the ``LOG_TAIL`` beyond it, the ``RATE`` at which that falls,
 and its slope ``D_NU`` in the log of the degrees of freedom ``NU``. The rough forms give only the
 ``TAIL``.
+
+The normal's is a Chebyshev fit to Mills' ratio (Shepherd and Laframboise 1981). Student's is the
+continued fraction of the incomplete beta function (DLMF 8.17.22).
 """
 
 import math

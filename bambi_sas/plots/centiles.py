@@ -195,7 +195,7 @@ class _Points:
         if (training := line.subject.training) is None:
             return None
         x = canvas.positions(training.column(line.x.name))
-        return cls(training.source, x, training.seen.values, training.seen.status)
+        return cls(training.source, x, training.observed.values, training.observed.status)
 
     @classmethod
     def of(cls, line: Line, data: Any) -> "_Points | None":

@@ -13,7 +13,7 @@ from scipy.interpolate import PchipInterpolator
 from bambi_sas import _messages
 from bambi_sas.design.columns import Column
 from bambi_sas.design.design import Design
-from bambi_sas.formula import expressions, frames
+from bambi_sas.formula import bands, expressions, frames
 from bambi_sas.plots.subject import Subject
 
 _MOST_AUTOMATIC_LEVELS = 4
@@ -104,9 +104,8 @@ def split_by(subject: Subject, by: str | None) -> list[Cell]:
 
 def _bands(name: str, values: np.ndarray) -> list[Cell]:
     """Return bands with about as many of some values each, held at their medians."""
-    cuts = np.unique(np.quantile(values, np.linspace(0, 1, _BANDS + 1)[1:-1], method="lower"))
     cells = []
-    for band in itertools.pairwise([-np.inf, *cuts[cuts < values.max()], np.inf]):
+    for band in itertools.pairwise(bands.edges(values, _BANDS)):
         own = values[(values > band[0]) & (values <= band[1])]
         low, middle, high = np.quantile(own, [0, 0.5, 1], method="lower").tolist()
         title = text(middle) + f" ({text(low)} to {text(high)})" * (low < high)

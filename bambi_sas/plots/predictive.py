@@ -83,14 +83,14 @@ def plot_predictive(
     for panel, (chosen, title) in zip(panels, cells, strict=True):
         title = canvas.counted(title, len(chosen))
         chosen = chosen[canvas.thinned(len(chosen), _MOST_ROWS)]
-        chosen, weights = replicates.repeated(chosen, rows.seen.weights[chosen], _MOST_ROWS)
+        chosen, weights = replicates.repeated(chosen, rows.observed.weights[chosen], _MOST_ROWS)
         frame = rows.frame.iloc[chosen]
         drawn = predictors.by_row(posterior, frame, quantities.responses(rng), new_groups)
         drawn = replicates.censored_alike(
-            drawn, rows.seen, chosen, rng, design.response.knows_zeros
+            drawn, rows.observed, chosen, rng, design.response.knows_zeros
         )
-        bins = _Bins.of(rows.seen.values[chosen], drawn, design.response.recording.step, prior)
-        entries = bins.draw(panel, rows.seen.values[chosen], drawn, weights, prior)
+        bins = _Bins.of(rows.observed.values[chosen], drawn, design.response.recording.step, prior)
+        entries = bins.draw(panel, rows.observed.values[chosen], drawn, weights, prior)
         canvas.label(panel, design.response.column, "density", title)
     canvas.legend(panels[0], entries)
     return figure
@@ -99,7 +99,7 @@ def plot_predictive(
 def _rows_near(
     subject: Subject, source: Training, cell: grid.Cell, wanted: dict[str, Any]
 ) -> tuple[np.ndarray, str]:
-    rows = np.flatnonzero(cell.holds(subject, source.source) & (source.seen.weights > 0))
+    rows = np.flatnonzero(cell.holds(subject, source.source) & (source.observed.weights > 0))
     shown = {name: grid.text(value) for name, value in wanted.items()}
     # Levels first, so that the nearest numbers are sought within them.
     for name in sorted(wanted, key=lambda name: source.column(name).nunique()):

@@ -1,4 +1,8 @@
-"""Learn groups from new rows while the rest of the model stays at its posterior."""
+"""Learn groups from new rows while the rest of the model stays at its posterior.
+
+This is a cut model (Plummer 2015): each draw gets effects from their conditional posterior given
+the new rows, and those rows don't move the draw itself. `gibbs` does the sampling.
+"""
 
 import functools
 import zlib
@@ -16,7 +20,9 @@ from bambi_sas.posterior.gibbs import Factor, Problem
 from bambi_sas.posterior.posterior import Posterior
 from bambi_sas.posterior.predictors import Chunk, Effects
 
+# Rows times draws in one job, so that its arrays stay in the processor's cache.
 _JOB_SIZE = 2**17
+# A job's draws are also the ensemble that shapes its proposals, so it needs this many.
 _LEAST_DRAWS = 250
 
 
@@ -49,11 +55,7 @@ class _Prior:
 
     @functools.cached_property
     def loadings(self) -> dict[str, np.ndarray]:
-        parameters = self.effects.parameters
-        return {
-            str(name): self.effects.columns * (parameters == name)
-            for name in dict.fromkeys(parameters)
-        }
+        return self.effects.loadings.by_parameter()
 
     def factor(
         self, rows: Any, draws: Any, loadings: dict[str, np.ndarray]
@@ -99,6 +101,7 @@ def _priors(posterior: Posterior, chunk_effects: list[Effects]) -> list[_Prior]:
             parent = closeness.argmax(axis=1)
             theirs = theirs[parent]
             slopes = prior.residuals @ np.linalg.pinv(theirs)
+            # Only a correlation of 6 standard errors is more than chance among so many pairs.
             slopes *= (closeness.max(axis=1) > 6 / np.sqrt(posterior.size))[:, None, None]
             parent = np.flatnonzero(other.is_known)[parent]
             # A group whose rows lie in other groups too is crossed with them, and has no parent.
@@ -128,7 +131,7 @@ def adapt(posterior: Posterior, frame: pd.DataFrame, seed: Any, show: bool) -> P
     design = posterior.design
     if not design.groups:
         raise ValueError("adapt() needs a group effect, such as (1|site), and this fit has none.")
-    seen = design.response.observe(frame)
+    observed = design.response.observe(frame)
     scope = design.scope(frame)
     everyone = np.arange(len(frame))
     priors = _priors(
@@ -166,12 +169,13 @@ def adapt(posterior: Posterior, frame: pd.DataFrame, seed: Any, show: bool) -> P
             parts = (
                 {p: x[rows] for p, x in each.items()} for each in (whole.weights, whole.centres)
             )
-            chains = gibbs.Chains(Problem(block, seen[rows], factors, *parts), rng)
+            chains = gibbs.Chains(Problem(block, observed[rows], factors, *parts), rng)
             return chains.run(), groups, chains.effects
 
     jobs = _jobs(priors, posterior.size)
     found = [
-        np.empty((len(p.effects.levels), len(p.effects.parameters), posterior.size)) for p in priors
+        np.empty((len(p.effects.levels), len(p.effects.loadings.parameters), posterior.size))
+        for p in priors
     ]
     has_converged = True
     with (
@@ -189,13 +193,13 @@ def adapt(posterior: Posterior, frame: pd.DataFrame, seed: Any, show: bool) -> P
         middle = functools.partial(np.median, axis=-1, keepdims=True)
         whole = gibbs.approximated(
             block,
-            seen,
+            observed,
             [replace(f, mean=mean(f.mean), whitener=middle(f.whitener)) for f in factors],
         )
         seeded = [
             (*job, rng)
             for job, rng in zip(
-                jobs, _generator(seed, seen.values, priors).spawn(len(jobs)), strict=True
+                jobs, _generator(seed, observed.values, priors).spawn(len(jobs)), strict=True
             )
         ]
         for (_, draws), (is_done, groups, effects) in zip(

@@ -1,4 +1,7 @@
-"""The population that some rows make up, under each draw: its mean, SD, centiles and tails."""
+"""The population that some rows make up, under each draw: its mean, SD, centiles and tails.
+
+Setting a variable in every row and averaging is standardisation, or the g-formula (Robins 1986).
+"""
 
 import functools
 import numbers
@@ -18,6 +21,7 @@ from bambi_sas.posterior.batch import RowBatch
 from bambi_sas.posterior.posterior import Posterior
 from bambi_sas.response.predictive import Predictive
 
+# A centile of all the rows is first found for these many, which cost next to nothing.
 _ROUGH_ROWS = 24
 
 

@@ -46,7 +46,7 @@ class RowBatch:
     shape : tuple of int
     predictors : dict of str to ndarray
     covariance : dict of (str, str) to ndarray
-        Of the predictors over groups that are not known, in the order of the parameters.
+        Of the predictors over groups that are not known, by each pair in sorted order.
     nodes, weights : ndarray, optional
         The standard normal nodes along the leading axis, which have replaced ``covariance``.
     blur : tuple of ndarray, optional

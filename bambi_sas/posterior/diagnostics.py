@@ -1,4 +1,4 @@
-"""Check that the sampler converged."""
+"""Check convergence, by the rank-normalised R-hat and ESS of Vehtari et al. (2021)."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

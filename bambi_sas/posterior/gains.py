@@ -1,8 +1,9 @@
 """Each visit's z-score, given the same individual's earlier visits. See docs/groups.md.
 
-A normal belief about the individual's effects is carried from visit to visit, which is exact for
-the gaussian family. For any other, importance sampling against the exact likelihood of the latest
-visits corrects for its shape.
+An assumed-density filter (Opper 1998) runs over one person's visits: after each, the posterior of
+their effects is replaced by the normal with its mean and covariance. For the gaussian family that
+is the Kalman filter, and exact. For any other, importance sampling against the exact likelihood of
+the latest visits corrects for the posterior's shape.
 """
 
 import functools
@@ -17,6 +18,7 @@ from scipy import special
 from bambi_sas import _messages, _threads
 from bambi_sas._progress import progress
 from bambi_sas.design.design import Design
+from bambi_sas.design.loadings import Loadings
 from bambi_sas.distribution.composed import Average
 from bambi_sas.posterior import population, predictors, quantities, small
 from bambi_sas.posterior.batch import RowBatch, Rows
@@ -25,16 +27,26 @@ from bambi_sas.posterior.predictors import Chunk, Effects
 from bambi_sas.response.observations import Observations
 from bambi_sas.response.predictive import middle_score
 
+# Each draw costs a quadrature, and this many leave a Monte Carlo error of about 0.01 in z.
 _DRAWS = 200
 # The correction's draws, its points for each, and the visits whose likelihood it takes exactly.
 _CORRECTING_DRAWS, _POINTS, _WINDOW = 50, 128, 8
+# A quarter of the points are this much wider, which bounds the importance weights.
 _WIDE = 2.5
+# Individuals times draws in one job, so that its arrays stay in the processor's cache.
 _JOB_SIZE = 2**15
 
 
 @dataclass(frozen=True)
 class _Belief:
-    """Individuals' effects: their mean and a root of their covariance, by draws."""
+    """A normal distribution of each individual's effects, under each draw.
+
+    Attributes
+    ----------
+    mean : ndarray, shape (individuals, effects, draws)
+    root : ndarray, shape (individuals, effects, effects, draws)
+        The Cholesky factor of the covariance.
+    """
 
     mean: np.ndarray
     root: np.ndarray
@@ -45,41 +57,31 @@ class _Belief:
 
 @dataclass(frozen=True)
 class _Visits:
-    """All the rows, with the columns ``x`` of the individuals' effects and each one's parameter."""
+    """All the rows, with the loadings and the prior of the individuals' effects."""
 
     chunk: Chunk
-    seen: Observations
-    x: np.ndarray
-    parameters: np.ndarray
+    observed: Observations
+    loadings: Loadings
     prior: _Belief
     is_normal: bool
 
     def block(self, rows: np.ndarray, belief: _Belief) -> RowBatch:
-        block = self.chunk.block(rows)
-        covariance: dict[tuple[str, str], np.ndarray] = {}
-        predictors.add_effects(block.predictors, self.parameters, self.x[rows], belief.mean)
-        predictors.add_covariance(
-            covariance, list(block.predictors), self.parameters, self.x[rows], belief.root
-        )
-        return RowBatch(block.source, block.rows, block.shape, block.predictors, covariance)
+        block, loadings = self.chunk.block(rows), self.loadings[rows]
+        moved = block.moved(loadings.shifts(belief.mean))
+        return replace(moved, covariance=loadings.covariance(belief.root))
 
     def step(self, rows: np.ndarray, belief: _Belief) -> tuple[np.ndarray, _Belief]:
         """Return the scores of one visit's limits for each individual, and the belief after it."""
-        block, seen = self.block(rows, belief), self.seen[rows]
+        block, observed = self.block(rows, belief), self.observed[rows]
         names, size = population.varying(block), block.shape[1]
-        roots = population.roots(block, names)
-        lower = np.stack(
-            [np.stack([roots.get((a, b), np.zeros(block.shape)) for b in names], 1) for a in names],
-            1,
-        )
-        lower[:, range(len(names)), range(len(names))] += 1e-100
+        lower = population.roots(block, names)
         unit = small.inverse(lower)
         # The posterior moments of the standard normals behind the visit's predictors.
         scores, mean = np.empty((2, *block.shape)), np.empty((len(rows), len(names), size))
         variance = np.empty(lower.shape)
         if self.is_normal:
             wide = population.widened(block)
-            scores[:] = z = wide.predictive.law.score(seen.lower[:, None])
+            scores[:] = z = wide.predictive.law.score(observed.lower[:, None])
             share = lower[:, 0, 0] * np.exp(-wide.predictors["sigma"])
             mean[:, 0], variance[:, 0, 0] = share * z, 1 - share**2
         for own, part in () if self.is_normal else population.mixtures(block, may_swap=False):
@@ -88,8 +90,8 @@ class _Visits:
                 and part.nodes is not None
                 and part.predictive.parts is not None
             )
-            scores[:, own] = part.predictive.limit_scores(seen[own])
-            log_p = np.fmax(part.predictive.parts[0].log_prob(seen[own]), -1e300)
+            scores[:, own] = part.predictive.limit_scores(observed[own])
+            log_p = np.fmax(part.predictive.parts[0].log_prob(observed[own]), -1e300)
             weights = part.weights[:, None, None] * np.exp(log_p - log_p.max(axis=0))
             weights /= weights.sum(axis=0)
             mean[own] = first = np.einsum("kgs,ki->gis", weights, part.nodes, optimize=True)
@@ -104,13 +106,12 @@ class _Visits:
                 ..., None
             ]
             variance[own] = second - first[:, :, None] * first[:, None] + least
-        loadings = np.stack([self.x[rows] * (self.parameters == name) for name in names], 1)[
-            ..., None
-        ]
+        by_parameter = self.loadings[rows].by_parameter()
+        loadings = np.stack([by_parameter[name] for name in names], 1)[..., None]
         gain = small.transposed(small.product(unit, small.product(loadings, belief.root)))
-        counts = (seen.weights > 0)[:, None, None]
+        counts = (observed.weights > 0)[:, None, None]
         change = (variance - np.eye(len(names))[..., None]) * counts[..., None]
-        inner = np.eye(len(self.parameters))[..., None] + small.product(
+        inner = np.eye(belief.mean.shape[1])[..., None] + small.product(
             small.product(gain, change), small.transposed(gain)
         )
         moved = belief.mean + small.times(belief.root, small.times(gain, mean * counts))
@@ -122,23 +123,22 @@ class _Visits:
         """Return how far the exact likelihood of the visits since ``anchor`` moves each score."""
         draws = slice(None, None, max(belief.mean.shape[-1] // _CORRECTING_DRAWS, 1))
         anchor, belief = anchor[..., draws], belief[..., draws]
-        points, log_normal, log_proposal = _points(len(self.parameters), belief.mean.shape[-1])
+        points, log_normal, log_proposal = _points(*belief.mean.shape[1:])
         effects = belief.mean + np.einsum("gijs,kjs->kgis", belief.root, points)
         whitened = np.einsum("gijs,kgjs->kgis", small.inverse(anchor.root), effects - anchor.mean)
         log_p = -0.5 * np.einsum("kgis,kgis->kgs", whitened, whitened)
 
         def at(own: np.ndarray) -> Any:
-            shifts: dict[str, Any] = {}
-            predictors.add_effects(shifts, self.parameters, self.x[own], effects)
+            shifts = self.loadings[own].shifts(effects)
             return self.chunk.block(own).part(draws=draws).moved(shifts).predictive
 
         for own in history.T:
-            counts = (own >= 0) & (self.seen.weights[own] > 0)
+            counts = (own >= 0) & (self.observed.weights[own] > 0)
             log_p += np.where(
-                counts[:, None], np.fmax(at(own).log_prob(self.seen[own]), -1e300), 0.0
+                counts[:, None], np.fmax(at(own).log_prob(self.observed[own]), -1e300), 0.0
             )
-        low, high = at(rows).limit_scores(self.seen[rows])
-        z = middle_score(low, high, self.seen.status[rows])
+        low, high = at(rows).limit_scores(self.observed[rows])
+        z = middle_score(low, high, self.observed.status[rows])
         exact, normal = (
             quantities.pooled_score(
                 Average(z.shape, 0, special.softmax(log - log_proposal, axis=0)).of_scores(z)
@@ -190,7 +190,7 @@ def zgain(
 ) -> np.ndarray:
     """Return the estimate and interval of each row's conditional z-score."""
     design = posterior.design
-    seen, people = design.response.observe(frame), pd.factorize(frame[group])[0]
+    observed, people = design.response.observe(frame), pd.factorize(frame[group])[0]
     own = factors_of(design, group)
     if times.isna().any() or not (
         times.dtype.kind in "iufmM"
@@ -210,17 +210,17 @@ def zgain(
     earlier = np.searchsorted(keys[order], keys) - starts[people]
     found, first = np.empty((len(frame), 3)), np.flatnonzero(earlier == 0)
     strangers = posterior.without_levels(own)
-    quantity = quantities.zscores(seen[first]).summary(probs)
+    quantity = quantities.zscores(observed[first]).summary(probs)
     choices = dict.fromkeys(
         design.groupings, "typical" if new_groups == "typical" else "population"
     )
     found[first] = predictors.by_row(
         strangers, frame.iloc[first], quantity, choices | dict.fromkeys(own, "population")
     )
-    visits = _visits(posterior, frame, seen, own, people, new_groups)
+    visits = _visits(posterior, frame, observed, own, people, new_groups)
     if not visits.is_normal:
         visits = _visits(
-            posterior.thinned(_DRAWS), frame, seen, own, people, new_groups, is_normal=False
+            posterior.thinned(_DRAWS), frame, observed, own, people, new_groups, is_normal=False
         )
 
     def work(batch: np.ndarray) -> None:
@@ -249,9 +249,9 @@ def zgain(
                             rows[chosen], table[chosen, since:known], beliefs[since][chosen], belief
                         )
                     low = limits[0]
-                    high = low if seen.is_exact[rows[chosen]].all() else limits[1]
+                    high = low if observed.is_exact[rows[chosen]].all() else limits[1]
                     found[rows[chosen]] = quantities.score_summary(
-                        low, high, seen.status[rows[chosen]], probs
+                        low, high, observed.status[rows[chosen]], probs
                     )
             beliefs.append(after)
 
@@ -268,7 +268,7 @@ def zgain(
 def _visits(
     posterior: Posterior,
     frame: pd.DataFrame,
-    seen: Observations,
+    observed: Observations,
     own: list[str],
     people: np.ndarray,
     new_groups: str,
@@ -292,11 +292,10 @@ def _visits(
                 f"effects the fit doesn't know, such as {_messages.listing(effects.levels[:2])}. "
                 "Learn those with fit.adapt() first, or fit a model without that term."
             )
-    x = np.hstack([effects.columns * is_new[:, None] for effects, is_new in carried])
-    parameters = np.concatenate([effects.parameters for effects, _ in carried])
+    loadings = Loadings.joined([effects.loadings.only(is_new) for effects, is_new in carried])
     prior = predictors.stacked([effects.prior for effects, _ in carried])
-    visits = _Visits(chunk, seen, x, parameters, _Belief(prior[0][None], prior[1][None]), False)
-    is_plain = seen.is_exact.all() and not (design.response.folds or design.response.has_hurdle)
+    visits = _Visits(chunk, observed, loadings, _Belief(prior[0][None], prior[1][None]), False)
+    is_plain = observed.is_exact.all() and not (design.response.folds or design.response.has_hurdle)
     if is_normal and is_plain and np.isinf(chunk.source.bounds[:2]).all():
         first = visits.block(everyone[:1], visits.prior)
         return replace(visits, is_normal=population.is_normal(first))

@@ -1,7 +1,11 @@
 """Draw group effects given new rows, separately under each posterior draw.
 
-That is thousands of small posteriors, so they are sampled side by side. Each group's proposal comes
-from a normal approximation, which the ensemble of draws corrects. Metropolis steps make it exact.
+That is thousands of small posteriors, so they are sampled side by side, by Metropolis-within-Gibbs
+over the factors. Each row has a working response and weight, as in iteratively reweighted least
+squares (Gamerman 1997), which give each group a normal approximation. The ensemble of draws
+corrects its mean and covariance, and Student's t about those is an independence proposal (Tierney
+1994). Every third sweep is a random walk instead, and exact draws along the ridges between nested
+factors keep those from mixing slowly.
 """
 
 import functools
@@ -17,7 +21,9 @@ from bambi_sas.posterior import small
 from bambi_sas.posterior.batch import RowBatch
 from bambi_sas.response.observations import Observations
 
+# Usual groups need 4 to 16 sweeps, so these many mean that something is wrong.
 _MOST_SWEEPS = 256
+# Of the proposal's t: heavier tails than the posterior's, at a small cost in acceptance.
 _DEGREES = 8
 
 
@@ -51,7 +57,7 @@ class Factor:
 
     @functools.cached_property
     def precision(self) -> np.ndarray:
-        """The prior's."""
+        """The prior's precision, of shape (groups, effects, effects, draws)."""
         return small.product(small.transposed(self.whitener), self.whitener)
 
     @functools.cached_property
@@ -79,7 +85,7 @@ class Factor:
         return np.reshape(total, (*self.mean.shape[:2], -1))
 
     def log_prior(self, effects: np.ndarray) -> np.ndarray:
-        """Return each group's, up to a constant."""
+        """Return the log prior density up to a constant, as groups by draws."""
         return -0.5 * small.squares(small.times(self.whitener, effects - self.mean))
 
     def spread(self, weights: dict[str, np.ndarray]) -> np.ndarray:
@@ -95,22 +101,31 @@ class Factor:
 
 @dataclass(frozen=True)
 class Problem:
-    """Rows with no group effects, and a normal stand-in for each: its precision and its centre."""
+    """The new rows, with no group effects in their predictors yet.
+
+    Attributes
+    ----------
+    block, observed, factors
+    weights, centres : dict of str to ndarray, shape (rows, 1)
+        By parameter: each row's working weight and working response.
+    """
 
     block: RowBatch
-    seen: Observations
+    observed: Observations
     factors: list[Factor]
     weights: dict[str, np.ndarray]
     centres: dict[str, np.ndarray]
 
     def log_likelihood(self, block: RowBatch) -> np.ndarray:
-        """Return each row's."""
-        log_p = block.predictive.log_prob(self.seen)
-        log_p = log_p if np.all(self.seen.weights == 1) else self.seen.weights[:, None] * log_p
+        """Return the weighted log-likelihood, as rows by draws."""
+        log_p = block.predictive.log_prob(self.observed)
+        log_p = (
+            log_p if np.all(self.observed.weights == 1) else self.observed.weights[:, None] * log_p
+        )
         return np.fmax(log_p, -1e300)
 
     def centre(self, factor: Factor, spread: np.ndarray, others: RowBatch) -> np.ndarray:
-        """Return the stand-in's mean of a factor's effects, given predictors without them."""
+        """Return the approximate mean of a factor's effects, given predictors without them."""
         pulls = {
             p: self.weights[p] * (self.centres[p] - others.predictors[p]) for p in factor.loadings
         }
@@ -118,14 +133,14 @@ class Problem:
         return small.times(small.transposed(spread), small.times(spread, pull))
 
 
-def approximated(block: RowBatch, seen: Observations, factors: list[Factor]) -> Problem:
-    """Find each row's stand-in by Fisher scoring, given a block and factors with one draw."""
+def approximated(block: RowBatch, observed: Observations, factors: list[Factor]) -> Problem:
+    """Find the working weights and responses by damped Fisher scoring, under one typical draw."""
     design = block.source.design
     names, link = list(dict.fromkeys(p for f in factors for p in f.loadings)), design.link("mu")
-    problem, current = Problem(block, seen, factors, {}, {}), block
+    problem, current = Problem(block, observed, factors, {}, {}), block
     effects = [0 * factor.mean for factor in factors]
-    counts = (seen.weights * seen.is_continuous)[:, None]
-    is_open = (np.isinf(seen.lower) | np.isinf(seen.upper))[:, None]
+    counts = (observed.weights * observed.is_continuous)[:, None]
+    is_open = (np.isinf(observed.lower) | np.isinf(observed.upper))[:, None]
     for turn in range(15):
         weights, centres = {}, {}
         for name in names:
@@ -142,13 +157,13 @@ def approximated(block: RowBatch, seen: Observations, factors: list[Factor]) -> 
             )
             weights[name] = (
                 information
-                * (seen.weights[:, None] if name == "hu" else counts * (1 - 0.5 * is_open))
+                * (observed.weights[:, None] if name == "hu" else counts * (1 - 0.5 * is_open))
                 + 1e-300
             )
             pull = np.nan_to_num((up - down) / (2 * step) / weights[name], posinf=0, neginf=0)
             # The first step goes straight to the responses, however unlikely they seem.
             if name == "mu" and turn == 0:
-                linked = link.forward(design.family.located(seen.modelled[:, None]))
+                linked = link.forward(design.family.located(observed.modelled[:, None]))
                 pull = np.nan_to_num(linked - middle, posinf=0, neginf=0)
             elif name == "mu":
                 pull = 0.7 * np.clip(pull, -400 * step, 400 * step)
@@ -164,7 +179,17 @@ def approximated(block: RowBatch, seen: Observations, factors: list[Factor]) -> 
 
 
 class Chains:
-    """A chain for each draw."""
+    """A Markov chain for each posterior draw.
+
+    Attributes
+    ----------
+    effects : list of ndarray, shape (groups, effects, draws)
+        The state, for each factor.
+    spreads, roots : list of ndarray, shape (groups, effects, effects, draws)
+        The `Factor.spread` of the normal approximation, and its inverse.
+    renewals : list of ndarray, shape (groups, draws)
+        How many independence proposals have been taken.
+    """
 
     def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
         self.problem, self.rng, self.block = problem, rng, problem.block
@@ -178,7 +203,7 @@ class Chains:
             for pair in itertools.combinations(range(len(factors)), 2)
             for ridge in _ridges(factors, *pair)
         ]
-        # Draws from the stand-in are the start.
+        # Draws from the normal approximation are the start.
         for _ in range(1 if len(factors) == 1 else 6):
             for index, factor in enumerate(factors):
                 others = self.block.moved(factor.shifts(-self.effects[index]))
@@ -225,6 +250,7 @@ class Chains:
         )
 
     def _step(self, index: int, is_walk: bool) -> None:
+        """Make one Metropolis-Hastings step for every group of one factor, in every chain."""
         problem, rng, effects = self.problem, self.rng, self.effects[index]
         factor, spread = problem.factors[index], self.spreads[index]
         if len(self.effects) > 1 or index not in self.centres:
@@ -240,6 +266,7 @@ class Chains:
         root = np.linalg.cholesky(shape + 1e-4 * np.eye(width))
         noise = rng.standard_normal(z.shape)
         if is_walk:
+            # A little under the best scale for a normal target, 2.4 (Roberts et al. 1997).
             step, gain = root @ noise * (1.7 / np.sqrt(width)), 0.0
         else:
             noise *= np.sqrt(

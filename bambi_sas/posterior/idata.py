@@ -46,7 +46,7 @@ def assembled(
     groups = {name: x.as_dataset() for name, x in sampled.as_groups().items()} | dict(others)
     if training is not None:
         groups["observed_data"] = observed(posterior, training).to_dataset().assign_attrs(ATTRS)
-        if np.isfinite(training.seen.log_jacobian).all():
+        if np.isfinite(training.observed.log_jacobian).all():
             groups["log_likelihood"] = (
                 log_likelihood(sampled.of_training, training.frame).to_dataset().assign_attrs(ATTRS)
             )
@@ -61,7 +61,7 @@ def other_groups(idata: xr.DataTree) -> dict[str, xr.Dataset]:
 
 def observed(posterior: Posterior, training: Training) -> xr.DataArray:
     """Return the responses as the user gave them."""
-    values = training.seen.values.copy()
+    values = training.observed.values.copy()
     return xr.DataArray(values, {ROW: np.arange(len(values))}, name=posterior.design.labels[""])
 
 

@@ -22,17 +22,17 @@ def require(
 ) -> None:
     """Check each factor's groups, given the log prior density of their effects by draws."""
     response = adapted.design.response
-    seen = response.observe(frame)
+    observed = response.observe(frame)
 
     def usual(block: RowBatch) -> np.ndarray:
         # Medians, since the few draws with a huge SD of groups would explain anything.
         law = block.predictive.law
         width = np.broadcast_to((law.quantile(1.0) - law.quantile(-1.0)) / 2, block.shape)
-        return np.median([*block.predictive.limit_scores(seen[block.rows]), width], axis=-1).T
+        return np.median([*block.predictive.limit_scores(observed[block.rows]), width], axis=-1).T
 
     low, high, width = predictors.by_row(adapted.thinned(100), frame, usual).T
-    rows = pd.DataFrame({"z": np.clip(0, low, high), "y": seen.modelled, "width": width})
-    counts, is_exact = seen.weights > 0, seen.is_exact & (seen.weights > 0)
+    rows = pd.DataFrame({"z": np.clip(0, low, high), "y": observed.modelled, "width": width})
+    counts, is_exact = observed.weights > 0, observed.is_exact & (observed.weights > 0)
     for effects, log_prior in zip(factors, log_priors, strict=True):
         sizes = rows.z[counts].abs().groupby(effects.codes[counts])
         is_far = sizes.median() > np.where(sizes.size() >= 3, _IMPOSSIBLE_ROWS, _IMPOSSIBLE_EFFECT)
@@ -40,7 +40,9 @@ def require(
         spread = np.fmin(exact.z.std(), exact.y.std() / exact.width.median())
         is_still = (exact.size() >= _ENOUGH_ROWS) & (spread < _IMPOSSIBLE_SPREAD)
         causes = {
-            "lie far beyond every group that it knows": _odd(log_prior, len(effects.parameters)),
+            "lie far beyond every group that it knows": _odd(
+                log_prior, len(effects.loadings.parameters)
+            ),
             "lie far from their own group's centiles": is_far.index[is_far],
             "vary far less than they should": is_still.index[is_still],
         }

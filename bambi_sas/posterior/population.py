@@ -1,7 +1,8 @@
 """Integrate over the effects of groups that are not known. See docs/groups.md.
 
 However many terms there are, they move each row's predictors by one normal vector, with an element
-for each parameter. Nodes along those few directions turn the population into a mixture.
+for each parameter. Quadrature nodes along those few directions (Gauss-Hermite, or the trapezoid
+rule) turn the population into a finite mixture.
 
 Where groups differ far more than their own rows do, the location would need hundreds of nodes. Then
 the roles are swapped: the nodes run along the family's errors, and each is blurred by the location.
@@ -15,13 +16,16 @@ from typing import Any
 
 import numpy as np
 
+from bambi_sas.posterior import small
 from bambi_sas.posterior.batch import RowBatch
 
 # Summaries of a mixture use about this many draws, since each costs as much as its nodes.
 DRAWS = 500
+# Nodes times rows times draws at a time, which stay in the processor's last cache.
 _BLOCK_SIZE = 2**18
 # The location's nodes must be no further apart than the distribution of one group is wide.
 _COUNTS = np.array([9, 15, 21, 31, 45, 67, 101, 151, 227, 341])
+# In SDs. The normal has 3e-7 beyond.
 _REACH = 5.0
 
 
@@ -30,26 +34,21 @@ def varying(block: RowBatch) -> list[str]:
     return [name for name in block.predictors if (name, name) in (block.covariance or {})]
 
 
-def roots(block: RowBatch, names: list[str]) -> dict[tuple[str, str], np.ndarray]:
-    """Return the Cholesky factor, in the order of ``names``, of a covariance, even if singular."""
-    covariance = block.covariance or {}
-    found: dict[tuple[str, str], np.ndarray] = {}
-    for i, row in enumerate(names):
-        for j, column in enumerate(names[: i + 1]):
-            rest = covariance.get((column, row), covariance.get((row, column), 0.0))
-            rest = rest - sum(found[row, name] * found[column, name] for name in names[:j])
-            found[row, column] = (
-                rest / (found[column, column] + 1e-300) if j < i else np.sqrt(np.maximum(rest, 0))
-            )
-    return found
+def roots(block: RowBatch, names: list[str]) -> np.ndarray:
+    """Return the Cholesky factor of some predictors' covariance, as (rows, names, names, draws)."""
+    known, matrix = (
+        block.covariance or {},
+        np.empty((block.shape[0], *[len(names)] * 2, block.shape[1])),
+    )
+    for (i, first), (j, second) in itertools.product(enumerate(names), repeat=2):
+        matrix[:, i, j] = known.get((min(first, second), max(first, second)), 0.0)
+    return small.cholesky(matrix)
 
 
-def shifts(root: dict[tuple[str, str], np.ndarray], normals: Any) -> dict[str, Any]:
+def shifts(root: np.ndarray, names: list[str], normals: Any) -> dict[str, Any]:
     """Return each predictor's group effect, given a standard normal for each column of a root."""
-    names = [row for row, column in root if row == column]
     return {
-        row: sum(root[row, name] * z for name, z in zip(names[: i + 1], normals, strict=False))
-        for i, row in enumerate(names)
+        name: sum(root[:, i, j] * normals[j] for j in range(i + 1)) for i, name in enumerate(names)
     }
 
 
@@ -119,10 +118,10 @@ def _swapped_counts(few: RowBatch, counts: np.ndarray) -> np.ndarray:
     root, law = roots(few, [*others, "mu"]), few.moved({}).law
     errors = np.array([link.forward(law.quantile(z)) for z in (-3.5, -2.5, 2.5, 3.5)])
     slope = np.max(errors[1::2] - errors[::2], axis=0) * _scale_factor(few) ** 2
-    found = [_needed(slope / root["mu", "mu"], few.shape)]
-    for name, count in zip(others, counts.T[1:], strict=True):
+    found = [_needed(slope / root[:, -1, -1], few.shape)]
+    for j, count in enumerate(counts.T[1:]):
         # An effect that is correlated with the location's carries a part of it.
-        ratio = np.abs(root["mu", name]) / root["mu", "mu"]
+        ratio = np.abs(root[:, -1, j]) / root[:, -1, -1]
         found.append(np.maximum(count, _needed(2 * ratio, few.shape) * ratio.any()))
     return np.column_stack(found)
 
@@ -151,11 +150,11 @@ def mixtures(block: RowBatch, may_swap: bool) -> Iterator[tuple[np.ndarray, RowB
         for own in np.split(rows, range(step, len(rows), step)):
             part = block.part(own)
             if plan[0]:
-                root = roots(part, [*names[1:], "mu"])
-                blur = normals[0], np.log(root["mu", "mu"])
-                part = part.moved(shifts(root, [*normals[1:], 0 * normals[0]]), blur=blur)
+                root = roots(part, order := [*names[1:], "mu"])
+                blur = normals[0], np.log(root[:, -1, -1])
+                part = part.moved(shifts(root, order, [*normals[1:], 0 * normals[0]]), blur=blur)
             else:
-                part = part.moved(shifts(roots(part, names), normals))
+                part = part.moved(shifts(roots(part, names), names, normals))
             yield own, replace(part, nodes=nodes, weights=weights)
 
 

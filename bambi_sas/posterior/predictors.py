@@ -12,6 +12,7 @@ import pandas as pd
 from bambi_sas import _messages, _threads
 from bambi_sas._progress import progress
 from bambi_sas.design.groups import Group, Grouping
+from bambi_sas.design.loadings import Loadings, added
 from bambi_sas.design.scope import Scope
 from bambi_sas.design.sparse import Sparse
 from bambi_sas.formula import frames
@@ -109,7 +110,7 @@ class Effects:
     terms : list of Group
     codes, levels
         Each row's group; one with no name if the rows lack its column.
-    columns : ndarray, shape (rows, effects)
+    loadings : Loadings
     """
 
     posterior: Posterior
@@ -117,7 +118,7 @@ class Effects:
     terms: list[Group]
     codes: np.ndarray
     levels: list[str]
-    columns: np.ndarray
+    loadings: Loadings
 
     @classmethod
     def of(cls, posterior: Posterior, grouping: Grouping, scope: Scope) -> "Effects":
@@ -137,18 +138,13 @@ class Effects:
             grouping,
             terms,
             *groups,
-            np.hstack([t.columns(scope).dense() for t in terms]),
+            Loadings.of(terms, (term.columns(scope).dense() for term in terms)),
         )
 
     @functools.cached_property
     def positions(self) -> np.ndarray:
         """Where each level's effects are in the draws, or -1."""
         return self.grouping.positions(self.levels)
-
-    @functools.cached_property
-    def parameters(self) -> np.ndarray:
-        """The parameter of each effect."""
-        return np.array([term.parameter for term in self.terms for _ in range(term.width)])
 
     @functools.cached_property
     def prior(self) -> tuple[np.ndarray, np.ndarray]:
@@ -176,33 +172,6 @@ def stacked(normals: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, n
         root[at : at + len(own), at : at + len(own)] = own
         at += len(own)
     return mean, root
-
-
-def add_effects(
-    predictors: dict[str, Any], parameters: np.ndarray, x: np.ndarray, effects: np.ndarray
-) -> None:
-    """Add to some predictors the effects of each row, or of all, times the rows' columns ``x``."""
-    for j, name in enumerate(parameters):
-        predictors[name] = predictors.get(name, 0.0) + x[:, j, None] * effects[..., j, :]
-
-
-def add_covariance(
-    covariance: dict[Any, Any],
-    order: list[str],
-    parameters: np.ndarray,
-    x: np.ndarray,
-    root: np.ndarray,
-) -> None:
-    """Add the covariance of the predictors, given a root of that of the effects."""
-    for k in range(len(parameters)):
-        loadings: dict[str, Any] = {}
-        add_effects(loadings, parameters[k:], x[:, k:], root[..., k:, k, :])
-        names = [name for name in order if name in loadings]
-        for i, first in enumerate(names):
-            for second in names[i:]:
-                covariance[first, second] = (
-                    covariance.get((first, second), 0.0) + loadings[first] * loadings[second]
-                )
 
 
 class Chunk:
@@ -243,7 +212,7 @@ class Chunk:
         for effects in self.effects:
             positions, at = effects.positions[effects.codes], 0
             for term in effects.terms if np.any(positions >= 0) else ():
-                x = effects.columns[:, at : (at := at + term.width)] * (positions >= 0)[:, None]
+                x = effects.loadings.only(positions >= 0).columns[:, at : (at := at + term.width)]
                 index = np.maximum(positions, 0)[:, None] * term.width + np.arange(term.width)
                 table = posterior.tables[term]
                 parts[term.parameter].append((Sparse(x, index, len(table)), table))
@@ -262,17 +231,15 @@ class Chunk:
         for effects in self.effects:
             codes, choice = effects.codes[rows], self.choices[effects.grouping.name]
             if (is_new := effects.positions[codes] < 0).any():
-                x = effects.columns[rows] * is_new[:, None]
+                x = effects.loadings[rows].only(is_new)
                 if choice == "sample":
                     distinct, copies = np.unique(codes, return_inverse=True)
                     drawn = np.array([effects.sampled(effects.levels[code]) for code in distinct])
-                    add_effects(predictors, effects.parameters, x, drawn[copies])
+                    predictors = added(predictors, x.shifts(drawn[copies]))
                 elif effects.prior[0].any():
-                    add_effects(predictors, effects.parameters, x, effects.prior[0])
+                    predictors = added(predictors, x.shifts(effects.prior[0]))
                 if choice not in ("sample", "typical"):
-                    add_covariance(
-                        covariance, list(design.roles), effects.parameters, x, effects.prior[1]
-                    )
+                    covariance = added(covariance, x.covariance(effects.prior[1]))
         return RowBatch(self.source, self.rows[rows], shape, predictors, covariance or None)
 
     def batches(self) -> list[np.ndarray]:

@@ -1,4 +1,8 @@
-"""What can be asked of each row: as draws, or as an estimate with an interval."""
+"""What can be asked of each row: as draws, or as an estimate with an interval.
+
+A z-score is a normalised quantile residual (Dunn and Smyth 1996) of the posterior predictive
+distribution; for a row that is not exact, that of its mid-probability (Lancaster 1961).
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -122,11 +126,11 @@ def score_summary(
     return np.hstack([pooled_score(middle), limits])
 
 
-def zscores(seen: Observations) -> Quantity:
+def zscores(observed: Observations) -> Quantity:
     """Return each observed response's normal score."""
 
     def limits(block: RowBatch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        own = seen[block.rows]
+        own = observed[block.rows]
         return *block.predictive.limit_scores(own), own.status
 
     return Quantity(
@@ -136,11 +140,11 @@ def zscores(seen: Observations) -> Quantity:
     )
 
 
-def limit_scores(seen: Observations) -> Compute:
+def limit_scores(observed: Observations) -> Compute:
     """Return the predictive normal scores of each row's two limits."""
 
     def compute(block: RowBatch) -> np.ndarray:
-        low, high = block.predictive.limit_scores(seen[block.rows])
+        low, high = block.predictive.limit_scores(observed[block.rows])
         pooled = pooled_score(low)
         return np.hstack([pooled, pooled if high is low else pooled_score(high)])
 
@@ -161,16 +165,16 @@ def responses(random_seed: Any) -> Compute:
         names = population.varying(block)
         normals = rng.standard_normal((len(names), *block.shape))
         return block.moved(
-            population.shifts(population.roots(block, names), normals)
+            population.shifts(population.roots(block, names), names, normals)
         ).predictive.draw(rng)
 
     return compute
 
 
-def log_likelihood(design: Design, seen: Observations, weighted: bool = True) -> Compute:
-    """Return each row's log-likelihood, on the user's scale."""
-    if undefined := np.sum(~np.isfinite(seen.log_jacobian)):
-        value, response = seen.values[~np.isfinite(seen.log_jacobian)][0], design.response
+def log_likelihood(design: Design, observed: Observations, weighted: bool = True) -> Compute:
+    """Return what gives the log-likelihood on the user's scale, as rows by draws."""
+    if undefined := np.sum(~np.isfinite(observed.log_jacobian)):
+        value, response = observed.values[~np.isfinite(observed.log_jacobian)][0], design.response
         raise ValueError(
             f"Column {response.column!r} is {'zero' if value == 0 else value} in "
             f"{_messages.rows(undefined)}, where {response.helper}() gives no density, so there "
@@ -178,7 +182,7 @@ def log_likelihood(design: Design, seen: Observations, weighted: bool = True) ->
         )
 
     def compute(block: RowBatch) -> np.ndarray:
-        own = seen[block.rows]
+        own = observed[block.rows]
         log_p = block.predictive.log_prob(own)
         if weighted and design.response.weights:
             log_p = np.where(own.weights[:, None] > 0, own.weights[:, None] * log_p, 0.0)
@@ -187,9 +191,9 @@ def log_likelihood(design: Design, seen: Observations, weighted: bool = True) ->
     return compute
 
 
-def log_score(design: Design, seen: Observations, weighted: bool) -> Compute:
+def log_score(design: Design, observed: Observations, weighted: bool) -> Compute:
     """Return the log of each row's likelihood, averaged over the draws."""
-    draws = log_likelihood(design, seen, weighted)
+    draws = log_likelihood(design, observed, weighted)
     return over_groups(lambda block: special.log_mean_exp(draws(block)), True)
 
 

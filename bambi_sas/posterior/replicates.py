@@ -1,4 +1,4 @@
-"""Make draws of the response look as the rows do, for predictive checks."""
+"""Make draws of the response look as the rows do, for predictive checks (Gelman et al. 1996)."""
 
 import numpy as np
 import scipy
@@ -16,21 +16,21 @@ def repeated(rows: np.ndarray, weights: np.ndarray, most: int) -> tuple[np.ndarr
 
 def censored_alike(
     drawn: np.ndarray,
-    seen: Observations,
+    observed: Observations,
     rows: np.ndarray,
     rng: np.random.Generator,
     knows_zeros: bool,
 ) -> np.ndarray:
     """Return draws for some of the rows, with each that would have been censored at its limit."""
     is_zero = knows_zeros & (drawn == 0)
-    if (is_bracket := seen.status == 2).any():
-        edges = np.unique([*seen.values[is_bracket], *seen.high[is_bracket]])
+    if (is_bracket := observed.status == 2).any():
+        edges = np.unique([*observed.values[is_bracket], *observed.high[is_bracket]])
         starts = edges[np.maximum(np.searchsorted(edges, drawn, "right") - 1, 0)]
         # Brackets that every row shares, such as those of income, are recorded by their starts.
-        drawn = np.where((seen.status[rows] != 0)[:, None] & (drawn >= edges[0]), starts, drawn)
+        drawn = np.where((observed.status[rows] != 0)[:, None] & (drawn >= edges[0]), starts, drawn)
     for side in (1, -1):
-        if (is_censored := seen.status == side).any():
-            limits = _limits(side * seen.values, is_censored, rows, drawn.shape, rng)
+        if (is_censored := observed.status == side).any():
+            limits = _limits(side * observed.values, is_censored, rows, drawn.shape, rng)
             drawn = side * np.minimum(side * drawn, limits)
     return np.where(is_zero, 0.0, drawn)
 

@@ -123,24 +123,32 @@ class Predictive:
         """Return the normal score of the chance of a true value of at most ``values``."""
         return self._score(self.response.modelled(values, self.arguments), values >= 0)
 
-    def limit_scores(self, seen: Observations) -> tuple[np.ndarray, np.ndarray]:
+    def limit_scores(self, observed: Observations) -> tuple[np.ndarray, np.ndarray]:
         """Return the normal scores of each row's two limits; one array twice if all are exact."""
-        side = seen.zero_side[:, None]
-        low = self._score(seen.lower[:, None], side < 0)
-        return low, low if seen.is_exact.all() else self._score(seen.upper[:, None], side <= 0)
+        side = observed.zero_side[:, None]
+        low = self._score(observed.lower[:, None], side < 0)
+        return low, low if observed.is_exact.all() else self._score(
+            observed.upper[:, None], side <= 0
+        )
 
-    def log_prob(self, seen: Observations) -> np.ndarray:
+    def log_prob(self, observed: Observations) -> np.ndarray:
         """Return each row's log density on the user's scale or, unless exact, log probability."""
-        lower, upper, is_exact = seen.lower[:, None], seen.upper[:, None], seen.is_exact[:, None]
+        lower, upper, is_exact = (
+            observed.lower[:, None],
+            observed.upper[:, None],
+            observed.is_exact[:, None],
+        )
         log_p: Any = -math.inf
-        if (seen.is_continuous & ~seen.is_exact).any():
+        if (observed.is_continuous & ~observed.is_exact).any():
             log_p = special.log_mass(self.scored.score(lower), self.scored.score(upper))
         if is_exact.any():
             density = self.scored.log_density(lower)
-            density = density + seen.log_jacobian[:, None] if seen.log_jacobian.any() else density
+            density = (
+                density + observed.log_jacobian[:, None] if observed.log_jacobian.any() else density
+            )
             log_p = density if is_exact.all() else np.where(is_exact, density, log_p)
         if self.zero is not None:
-            zero = np.where(seen.zero_side[:, None] == 0, np.log(self.zero), -math.inf)
+            zero = np.where(observed.zero_side[:, None] == 0, np.log(self.zero), -math.inf)
             log_p = special.log_add(log_p + np.log1p(-self.zero), zero)
         return np.broadcast_to(log_p, self.shape)
 

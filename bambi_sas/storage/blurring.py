@@ -27,7 +27,7 @@ _NUDGE = 0.004
 def blurred(design: Design, training: Training) -> Design:
     """Return the design with no knot, range or prior that gives a training value away."""
     scope, frame = design.scope(training.frame), training.frame
-    linked = defaults.linked_response(design, training.seen)
+    linked = defaults.linked_response(design, training.observed)
     responses = np.unique(linked[np.isfinite(linked)])
 
     def of_bs(call: Call) -> stateful.Splines:

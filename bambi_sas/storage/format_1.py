@@ -79,7 +79,7 @@ def migrate(
     bases: dict[Term, Any] = {term: groups.pop(f"smooths/{i}") for i, term in enumerate(in_order)}
     design = design.with_terms(_as_it_was(term, bases.get(term), scope) for term in learnt)
     design = naming.with_labels(
-        defaults.with_defaults(design, scope, replace(training.seen, weights=ones))
+        defaults.with_defaults(design, scope, replace(training.observed, weights=ones))
     )
     design = _with_priors(design, parts)
     for name in ("smooths", "observed_data"):
@@ -206,7 +206,7 @@ def _changed(design: Design, training: Training, saved: dict[str, list[float]]) 
         f"{t.parameter} ~ {t.name}": defaults.dense_columns(t, t.columns(scope)) for t in terms
     }
     columns["the response"] = response.transform.forward(
-        training.seen.values, *response.arguments(training.frame)
+        training.observed.values, *response.arguments(training.frame)
     )
     pattern = np.cos(np.arange(design.rows))
     sums = {name: (np.abs(x).sum(), np.sum(x.T * pattern)) for name, x in columns.items()}

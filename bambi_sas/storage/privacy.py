@@ -70,7 +70,7 @@ def _require_no_individuals(design: Design, named: list[str]) -> None:
 
 def _require_no_rare_levels(design: Design, training: Training, named: list[str]) -> None:
     """Refuse a coefficient that rests on a few rows: of a level, a cell or an indicator."""
-    scope, weights = design.scope(training.frame), training.seen.weights
+    scope, weights = design.scope(training.frame), training.observed.weights
     counts = np.sign(weights) if np.any(weights % 1) else weights
     for term in design.terms:
         parts = dict(_partitions(term, scope))

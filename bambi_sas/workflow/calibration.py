@@ -9,6 +9,8 @@ import scipy
 from scipy import special
 
 from bambi_sas import _messages
+from bambi_sas.distribution.composed import Average
+from bambi_sas.formula.bands import edges
 
 _MOST_COPIES = 5_000_000
 _RANGE = np.array([0.025, 0.975])
@@ -23,7 +25,7 @@ def bands_of(column: pd.Series, count: int, is_factor: bool) -> pd.Categorical:
         codes, levels = pd.factorize(column, sort=True)
         names = [f"{column.name} = {level}" for level in levels]
     else:
-        codes = pd.factorize(pd.qcut(column, count, labels=False, duplicates="drop"), sort=True)[0]
+        codes = np.searchsorted(edges(values := column.to_numpy(float), count), values) - 1
         ranges = column.groupby(codes).agg(["min", "max"]).to_numpy()
         digits = 3 + max(0, int(np.log10(np.abs(ranges).max() / np.diff(ranges).max()) + 0.5))
         names = [f"{column.name} {low:.{digits}g} to {high:.{digits}g}" for low, high in ranges]
@@ -36,18 +38,8 @@ def residuals(limits: np.ndarray) -> np.ndarray:
     # Not a seed that someone would simulate their data from.
     share = np.random.default_rng([0x5A5, 0xCA11B]).uniform(size=len(low))
     with np.errstate(all="ignore"):
-        below, above = (
-            np.logaddexp(
-                special.log_ndtr(side * low) + np.log(share),
-                special.log_ndtr(side * high) + np.log1p(-share),
-            )
-            for side in (1, -1)
-        )
-    return np.where(
-        low == high,
-        low,
-        np.where(below < above, special.ndtri_exp(below), -special.ndtri_exp(above)),
-    )
+        mixed = Average((2, len(low)), 0, np.array([share, 1 - share])).of_scores(limits.T)
+    return np.where(low == high, low, mixed)
 
 
 @dataclass(frozen=True)

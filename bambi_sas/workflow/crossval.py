@@ -27,7 +27,7 @@ def loo(posterior: Posterior, training: Training) -> az.ELPDData:
     """Return what ``az.loo`` would, without holding every draw of every row."""
     if posterior.size < 100:
         raise ValueError(f"LOO needs at least 100 draws, not {posterior.size}. Sample for longer.")
-    log_likelihood, efficiency = quantities.log_likelihood(posterior.design, training.seen), 1.0
+    log_likelihood, efficiency = quantities.log_likelihood(posterior.design, training.observed), 1.0
     if posterior.shape[0] > 1:
         sizes = [
             array_stats.ess(x.reshape(-1, *posterior.shape), method="mean")
@@ -73,21 +73,23 @@ def loo(posterior: Posterior, training: Training) -> az.ELPDData:
 
 def _labeller(posterior: Posterior, training: Training) -> Callable[[np.ndarray], xr.DataArray]:
     """Return what labels pointwise values, and marks them with what they score, for ``compare``."""
-    seen, response = training.seen, posterior.design.response
+    observed, response = training.observed, posterior.design.response
 
     def digest(*arrays: np.ndarray) -> str:
         return hashlib.sha256((np.array(arrays, dtype=np.float32) + np.float32(0)).data).hexdigest()
 
     # Limits may differ by half a step and still stand for the same entry in the column.
-    widths = np.where(np.isfinite(seen.high - seen.low), seen.high - seen.low, 0.0)
+    widths = np.where(np.isfinite(observed.high - observed.low), observed.high - observed.low, 0.0)
     attributes = {
         "response": response.column,
         "digest": hashlib.sha256(
-            np.array([seen.values + 0.0, seen.status, seen.weights]).data
+            np.array([observed.values + 0.0, observed.status, observed.weights]).data
         ).hexdigest(),
-        "limits": digest(seen.is_exact, np.isinf(seen.low), np.isinf(seen.high), widths),
+        "limits": digest(
+            observed.is_exact, np.isinf(observed.low), np.isinf(observed.high), widths
+        ),
         "recording": response.recording.describe() + ", with a hurdle" * response.has_hurdle,
-    } | ({"weights": seen.weights} if response.weights else {})
+    } | ({"weights": observed.weights} if response.weights else {})
     return lambda values: xr.DataArray(
         values, {"__obs__": tables.row_labels(training.frame)}, attrs=attributes
     )

@@ -20,28 +20,31 @@ def evaluate(
 ) -> pd.DataFrame:
     """Return the measures for all the rows, or for each combination of the columns of ``cells``."""
     new_groups = predictors.predictive_choice(new_groups)
-    seen, (mean, sd) = posterior.design.response.observe(frame), posterior.design.baseline
+    observed, (mean, sd) = posterior.design.response.observe(frame), posterior.design.baseline
     score = tables.log_score(posterior, frame, new_groups, weighted=False)
     with np.errstate(all="ignore"):
-        mass = special.log_mass((seen.low - mean) / sd, (seen.high - mean) / sd)
-    baseline = np.where(seen.low == seen.high, scipy.stats.norm.logpdf(seen.values, mean, sd), mass)
+        mass = special.log_mass((observed.low - mean) / sd, (observed.high - mean) / sd)
+    baseline = np.where(
+        observed.low == observed.high, scipy.stats.norm.logpdf(observed.values, mean, sd), mass
+    )
     # A point prediction needs few draws.
     few = posterior.thinned(500)
     predicted = tables.estimates(few, frame, quantities.MEAN, new_groups)
     if not np.isfinite(predicted).all():
         predicted = tables.estimates(few, frame, quantities.centiles(np.zeros(1)), new_groups)[:, 0]
     sample = Sample.of(
-        predictors.by_row(posterior, frame, quantities.limit_scores(seen), new_groups), seen.weights
+        predictors.by_row(posterior, frame, quantities.limit_scores(observed), new_groups),
+        observed.weights,
     )
 
     def measures(rows: np.ndarray) -> list[float]:
         own = sample[np.isin(sample.rows, rows)]
-        weights = seen.weights[rows]
+        weights = observed.weights[rows]
         if not weights.any():
             return [0, *[np.nan] * (len(COLUMNS) - 1)]
         explained = np.nan
         # Censored rows have no known error, and leaving them out would select on the response.
-        if not seen.status[rows].any() and np.ptp(y := seen.values[rows]):
+        if not observed.status[rows].any() and np.ptp(y := observed.values[rows]):
             left, whole = (scales.sd(x, weights) for x in (y - predicted[rows], y))
             explained = 1 - (left / whole) ** 2
         below = np.array(

@@ -263,10 +263,10 @@ class Fit:
         pandas.DataFrame or xarray.DataArray
         """
         frame = self._rows(data, new_groups, "observed")
-        seen = self._design.response.observe(frame)
-        marks = tables.bound_column(self._design, seen.status) if summary else {}
+        observed = self._design.response.observe(frame)
+        marks = tables.bound_column(self._design, observed.status) if summary else {}
         return self._result(
-            frame, quantities.zscores(seen), (summary, ci_prob, new_groups), **marks
+            frame, quantities.zscores(observed), (summary, ci_prob, new_groups), **marks
         )
 
     def zgain(
@@ -683,11 +683,11 @@ def scored(
     if by is not None:
         is_factor = by in design.columns and design.columns[by].is_factor
         labels = workflow.calibration.bands_of(fit._columns(by, data, frame)[by], bands, is_factor)
-    seen = design.response.observe(frame)
+    observed = design.response.observe(frame)
     limits = predictors.by_row(
         fit._posterior,
         frame,
-        quantities.limit_scores(seen),
+        quantities.limit_scores(observed),
         predictors.predictive_choice(new_groups),
     )
-    return frame, limits, seen.weights, labels
+    return frame, limits, observed.weights, labels
