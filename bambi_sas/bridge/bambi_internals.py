@@ -59,11 +59,8 @@ class _View:
 
     @property
     def name(self) -> str:
-        return (
-            f"{self._ours.parameter}_{self._ours.name}"
-            if self._ours.parameter != "mu"
-            else self._ours.name
-        )
+        prefix = "" if self._ours.parameter == "mu" else f"{self._ours.parameter}_"
+        return prefix + self._ours.name
 
     @property
     def kind(self) -> str:

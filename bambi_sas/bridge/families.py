@@ -174,11 +174,8 @@ def read(family: str | bmb.Family, link: Links) -> tuple[str, dict[str, Link], d
         usual, given = (priors.as_ours(each.default_priors) for each in (own, family))
         changed = {k: p for k, p in given.items() if describe(p) != describe(usual.get(k))}
     own.link = _merged(own.link, link)
-    return (
-        name,
-        {parameter: as_ours(own.link[parameter]) for parameter in FAMILIES[name].roles},
-        changed,
-    )
+    our_links = {parameter: as_ours(own.link[parameter]) for parameter in FAMILIES[name].roles}
+    return name, our_links, changed
 
 
 def as_ours(link: bmb.Link) -> Link:
@@ -196,9 +193,8 @@ def with_our_links(names: Mapping[str, Any]) -> dict[str, Any]:
 def as_bambis(name: str, links: Mapping[str, Link]) -> bmb.Family:
     """Return the family that a `Model` shows."""
     family = stock(name)
+    stated = {p: link for p, link in links.items() if p != "hu"}
     family.link = {
-        p: bmb.Link(x.name, x.forward, x.inverse, inverse_link(x))
-        for p, x in links.items()
-        if p != "hu"
+        p: bmb.Link(x.name, x.forward, x.inverse, inverse_link(x)) for p, x in stated.items()
     }
     return family

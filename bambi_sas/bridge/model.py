@@ -210,20 +210,9 @@ class Model(bambi_internals.Base):
             Its ``log_likelihood`` group is computed when it is first read. With
             ``inference_method="vi"``, the approximation instead, as in Bambi.
         """
-        outcome = sample(
-            self,
-            draws=draws,
-            tune=tune,
-            discard_tuned_samples=discard_tuned_samples,
-            inference_method=inference_method,
-            init=init,
-            n_init=n_init,
-            chains=chains,
-            cores=cores,
-            random_seed=random_seed,
-            nuts=nuts,
-            **kwargs,
-        )
+        kwargs |= {"discard_tuned_samples": discard_tuned_samples, "init": init, "n_init": n_init}
+        kwargs |= {"inference_method": inference_method, "random_seed": random_seed, "nuts": nuts}
+        outcome = sample(self, draws=draws, tune=tune, chains=chains, cores=cores, **kwargs)
         if outcome.complaint:
             _messages.warn(outcome.complaint)
         if outcome.approximation is not None:
@@ -274,11 +263,8 @@ class Model(bambi_internals.Base):
             idata["posterior"].to_dataset().drop_dims(ROW, errors="ignore").assign(found)
         )
         if kind == "response":
-            groups.put(
-                result,
-                "posterior_predictive",
-                groups.responses(posterior, frame, random_seed, *choice),
-            )
+            simulated = groups.responses(posterior, frame, random_seed, *choice)
+            groups.put(result, "posterior_predictive", simulated)
         return None if inplace else result
 
     def compute_log_likelihood(
@@ -328,11 +314,8 @@ class Model(bambi_internals.Base):
     def plot_priors(self, *args: Any, **kwargs: Any) -> Any:  # noqa: D102
         self._graph()
         if len(args) < 2 and kwargs.get("var_names") is None:
-            hidden = {
-                term.label
-                for term in self._design.groups
-                if kwargs.get("omit_group_specific", True)
-            }
+            omits_groups = kwargs.get("omit_group_specific", True)
+            hidden = {term.label for term in self._design.groups if omits_groups}
             kwargs["var_names"] = [name for name in self._design.variables if name not in hidden]
         return super().plot_priors(*args, **kwargs)
 

@@ -50,11 +50,8 @@ def with_defaults(design: Design, scope: Scope, observed: Observations) -> Desig
         float(np.average(values, weights=observed.weights)),
         float(scales.sd(values, observed.weights)),
     )
-    return replace(
-        design.with_terms(map(found.__getitem__, design.terms)),
-        information=information,
-        baseline=baseline,
-    )
+    with_defaults = design.with_terms(found[term] for term in design.terms)
+    return replace(with_defaults, information=information, baseline=baseline)
 
 
 def offset_of(terms: list[Term], columns: Mapping[Term, Sparse], rows: int) -> np.ndarray:

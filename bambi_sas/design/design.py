@@ -203,11 +203,8 @@ class Design:
 
     def warn_of_extrapolation(self, frame: pd.DataFrame) -> None:
         """Warn of rows where a curve, or a number that had two values, is beyond its range."""
-        reasons = {
-            name: "It had only two values: is it coded the same way?"
-            for name in self.predictors
-            if len(self.columns[name].marks) == 2
-        }
+        binary = [name for name in self.predictors if len(self.columns[name].marks) == 2]
+        reasons = dict.fromkeys(binary, "It had only two values: is it coded the same way?")
         for term in self.terms:
             curves = (node for node in term.plan.nodes if expressions.function_of(node) in _CURVES)
             unsure = f"{term.name} says nothing of what happens there."

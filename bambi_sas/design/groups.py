@@ -68,13 +68,10 @@ class Grouping:
     def narrowed(self, is_kept: np.ndarray) -> "Grouping":
         """Return it with only some of its levels."""
         levels = tuple(itertools.compress(self.levels, is_kept))
-        return replace(
-            self,
-            levels=levels,
-            sizes=self.sizes[is_kept],
-            is_withheld=self.is_withheld or bool(self.sizes[~is_kept].any()),
-            adapted=tuple(level for level in self.adapted if level in levels),
-        )
+        is_withheld = self.is_withheld or bool(self.sizes[~is_kept].any())
+        adapted = tuple(level for level in self.adapted if level in levels)
+        sizes = self.sizes[is_kept]
+        return replace(self, levels=levels, sizes=sizes, is_withheld=is_withheld, adapted=adapted)
 
     @property
     def variables(self) -> list[str]:

@@ -41,11 +41,8 @@ def of_joints(
     design: Design, columns: dict[Term, Sparse], observed: Observations
 ) -> dict[str, np.ndarray]:
     """Return what the packed form of each correlated block needs, by label."""
-    return {
-        block.label: _joint(terms, design, columns, observed)
-        for block, terms in design.blocks.items()
-        if isinstance(block, Correlated)
-    }
+    correlated = {b.label: terms for b, terms in design.blocks.items() if isinstance(b, Correlated)}
+    return {label: _joint(terms, design, columns, observed) for label, terms in correlated.items()}
 
 
 def _by_row(design: Design, observed: Observations) -> dict[str, np.ndarray]:
@@ -103,12 +100,8 @@ def _response(
         return x @ linalg.lsqr(x, values, atol=1e-10, btol=1e-10, iter_lim=200)[0]
 
     shared = followed(design)
-    others = [
-        term
-        for term in terms
-        if term.fixed is None and term not in shared
-        if not isinstance(term, Group) or len(term.grouping.levels) < groups
-    ]
+    free = [term for term in terms if term.fixed is None and term not in shared]
+    others = [t for t in free if not isinstance(t, Group) or len(t.grouping.levels) < groups]
     line = fitted(shared, y[rows])
     left = y[rows] - line - fitted(others, y[rows] - line)
     # Outliers say little of their groups.

@@ -18,11 +18,8 @@ def _usable(name: str) -> str:
 def _claims(term: Term) -> set[str]:
     """Return the names of a term's variables and of the dimensions that it shares with no other."""
     derived = {f"{term.label}_{suffix}" for suffix in _SUFFIXES} if term.is_bulky else set()
-    return (
-        {term.label, term.variable}
-        | derived
-        | (set() if isinstance(term, Group) else {*term.coords})
-    )
+    dims = set() if isinstance(term, Group) else {*term.coords}
+    return {term.label, term.variable} | derived | dims
 
 
 def with_labels(design: Design) -> Design:

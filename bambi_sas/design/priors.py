@@ -78,11 +78,8 @@ def _lkj(name: str, prior: Any) -> Prior:
 
 def lines(design: Design) -> list[str]:
     """Return a line for each prior."""
-    found = [
-        f"{readable(term.label)} {'~' if term.fixed is None else '='} {describe(term.prior)}"
-        for term in design.terms
-        if term.prior is not None
-    ]
+    relations = {t: "~" if t.fixed is None else "=" for t in design.terms if t.prior is not None}
+    found = [f"{readable(t.label)} {sign} {describe(t.prior)}" for t, sign in relations.items()]
     for label in (block.label for block in design.blocks if isinstance(block, Correlated)):
         found.append(
             f"{readable(label)} ~ {describe(design.correlations.get(label, DEFAULT_CORRELATION))}"

@@ -212,14 +212,8 @@ class Smooth(terms.Term):
         pool = np.where(
             self.pools < 0, -1, self.pools + count * np.arange(len(self.combinations))[:, None]
         )
-        return Pooled(
-            self.label,
-            self.coords,
-            sd,
-            arguments.get("mu", 0.0),
-            pool.ravel(),
-            arguments["linear_sigma"],
-        )
+        mean, linear_sd = arguments.get("mu", 0.0), arguments["linear_sigma"]
+        return Pooled(self.label, self.coords, sd, mean, pool.ravel(), linear_sd)
 
     def summaries(self, draws: Draws) -> dict[str, tuple[Coords, np.ndarray]]:
         """Return draws of each curve's trend, its SD about that, and its degrees of freedom."""

@@ -207,11 +207,9 @@ class Fixed(Term):
             is_positive = scales.is_positive and (
                 sizing.is_centred or (not self.atoms and not sizing.slopes)
             )
-            return (
-                Prior.of("TruncatedNormal", **centre, lower=0)
-                if is_positive
-                else Prior.of("Normal", **centre)
-            )
+            if is_positive:
+                return Prior.of("TruncatedNormal", **centre, lower=0)
+            return Prior.of("Normal", **centre)
         if scales.is_location or scales.is_shape:
             return Prior.of("Normal", mu=0.0, sigma=sizing.slope_sds[self])
         # Heavy tails let a large true effect win.

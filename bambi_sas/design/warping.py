@@ -131,21 +131,18 @@ def with_warps(design: Design, scope: Scope, observed: Observations) -> Design:
             chosen[term][axis] = curve.best(size, counts, curve.even())[0]
         else:
             chosen[term][axis] = curve.even()
-    return design.with_terms(
-        Smooth.learn(t.parameter, t.plan, scope, observed.weights, (*chosen[t],))
-        if any(chosen.get(t, ()))
-        else t
-        for t in design.terms
-    )
+    relearnt = {
+        t: Smooth.learn(t.parameter, t.plan, scope, observed.weights, (*warps,))
+        for t, warps in chosen.items()
+        if any(warps)
+    }
+    return design.with_terms(relearnt.get(term, term) for term in design.terms)
 
 
 def _curve_of(term: Smooth, axis: int, scope: Scope) -> _Curve:
     columns, size = term.columns(scope), math.prod(spline.size for spline in term.splines)
-    by = Sparse(
-        columns.values.sum(axis=1, keepdims=True),
-        columns.index[:, :1] // size,
-        columns.size // size,
-    )
+    totals = columns.values.sum(axis=1, keepdims=True)
+    by = Sparse(totals, columns.index[:, :1] // size, columns.size // size)
     return _Curve(smooths.argument(term.plan, term.nodes[axis], scope), by, term.splines[axis].size)
 
 

@@ -33,12 +33,10 @@ def complaint(health: Diagnostics, posterior: Posterior, training: Training) -> 
         return None
     if posterior.size < SHORT_RUN and not health.divergences and not health.is_stalled:
         cause = "The run was short: use more draws, such as draws=1000 and chains=4."
+    elif has_pile:
+        cause = f"Ties are the likely cause. {ties}"
     else:
-        cause = (
-            f"Ties are the likely cause. {ties}"
-            if has_pile
-            else _cause(posterior, training, health)
-        )
+        cause = _cause(posterior, training, health)
     return f"The fit may not be reliable: {', '.join(problems)}. {cause}"
 
 

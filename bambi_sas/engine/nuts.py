@@ -84,13 +84,9 @@ def run(density: Density, rng: np.random.Generator, **settings: Any) -> Run:
     )
     kept = slice(-settings["draws"], None)
     # The rest are text or records of single events, which no file format or diagnostic wants.
-    names = [
-        name
-        for name in stats[0].column_names
-        if name not in ("chain", "draw")
-        and pyarrow.types.is_primitive(stats[0][name].type)
-        and not any(s[name].null_count for s in stats)
-    ]
+    scalars = [field.name for field in stats[0].schema if pyarrow.types.is_primitive(field.type)]
+    complete = [name for name in scalars if not any(chain[name].null_count for chain in stats)]
+    names = [name for name in complete if name not in ("chain", "draw")]
     return Run(
         [batch["z"].flatten().to_numpy().reshape(-1, size)[kept] for batch in draws],
         {n: np.stack([s[n].to_numpy(zero_copy_only=False)[kept] for s in stats]) for n in names},

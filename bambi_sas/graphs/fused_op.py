@@ -42,11 +42,8 @@ class FusedLogDensity(Op):
         if all(isinstance(cotangent.type, DisconnectedType) for cotangent in cotangents[1:]):
             return [cotangents[0] * gradient for gradient in (-outputs[1], *outputs[1:])]
         stand_ins, plain = _plain_graph(inputs)
-        cost = sum(
-            (output * cotangent).sum()
-            for output, cotangent in zip(plain, cotangents, strict=True)
-            if not isinstance(cotangent.type, DisconnectedType)
-        )
+        pairs = zip(plain, cotangents, strict=True)
+        cost = sum((x * by).sum() for x, by in pairs if not isinstance(by.type, DisconnectedType))
         gradients = pt.grad(cost, stand_ins)
         return graph_replace(gradients, dict(zip(stand_ins, inputs, strict=True)))
 

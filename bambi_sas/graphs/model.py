@@ -40,11 +40,8 @@ def build(design: Design, rows: Training) -> pm.Model:
                     eta += (x.values * b[x.index]).sum(axis=1)
                 else:
                     eta += pt.dot(term.centred(x.dense()), b)
-            parameters.append(
-                pm.Deterministic(
-                    design.labels[name], inverse_link(design.link(name))(eta), dims=ROW
-                )
-            )
+            natural = inverse_link(design.link(name))(eta)
+            parameters.append(pm.Deterministic(design.labels[name], natural, dims=ROW))
         _observe(design, rows, parameters)
         for index, (names, function) in enumerate(design.options.potentials or ()):
             pm.Potential(
@@ -55,22 +52,17 @@ def build(design: Design, rows: Training) -> pm.Model:
 
 
 def _observe(design: Design, rows: Training, parameters: list[Any]) -> None:
-    response, family, observed, label = (
-        design.response,
-        design.response.family,
-        rows.observed,
-        design.labels[""],
-    )
+    response, family = design.response, design.response.family
+    observed, label = rows.observed, design.labels[""]
     is_plain = observed.is_exact.all() and np.isinf([observed.floor, observed.ceiling]).all()
     if is_plain and not (response.weights or response.has_hurdle or response.folds):
         GRAPHS[family].distribution(
             label, **likelihood.keywords(family, parameters), observed=observed.lower, dims=ROW
         )
     else:
-        pm.CustomDist(
-            label,
-            *parameters,
-            logp=lambda _, *values: likelihood.log_prob(response, observed, list(values)),
-            observed=np.nan_to_num(observed.modelled, posinf=0, neginf=0),
-            dims=ROW,
-        )
+
+        def logp(_: Any, *values: Any) -> Any:
+            return likelihood.log_prob(response, observed, list(values))
+
+        finite = np.nan_to_num(observed.modelled, posinf=0, neginf=0)
+        pm.CustomDist(label, *parameters, logp=logp, observed=finite, dims=ROW)

@@ -87,10 +87,8 @@ def extras_of(design: Design, model: pm.Model) -> dict[str, Coords]:
 
 def _posterior_of(design: Design, model: pm.Model, dataset: xr.Dataset) -> Posterior:
     extras, chains = extras_of(design, model), dataset.sizes["chain"]
-    variables = {
-        name: np.ascontiguousarray(dataset[name].transpose(*coords, "chain", "draw")).reshape(
-            -1, chains * dataset.sizes["draw"]
-        )
-        for name, coords in (design.variables | extras).items()
-    }
+    variables, size = {}, chains * dataset.sizes["draw"]
+    for name, coords in (design.variables | extras).items():
+        draws_last = dataset[name].transpose(*coords, "chain", "draw")
+        variables[name] = np.ascontiguousarray(draws_last).reshape(-1, size)
     return Posterior.of_sampled(design, variables, chains, extras)

@@ -18,11 +18,10 @@ def with_aliases(design: Design, aliases: Any) -> Design:
     terms, labels, unused = list(design.terms), dict(design.labels), []
     wanted: list[tuple[str, str, Any]] = []
     for key, value in aliases.items():
-        wanted += (
-            [(key, *pair) for pair in value.items()]
-            if isinstance(value, Mapping)
-            else [("mu", key, value)]
-        )
+        if isinstance(value, Mapping):
+            wanted += [(key, *pair) for pair in value.items()]
+        else:
+            wanted.append(("mu", key, value))
     for parameter, name, alias in wanted:
         if not isinstance(alias, str) or "/" in alias:
             raise ValueError(f"The alias of {name!r} must be text with no slash, not {alias!r}.")

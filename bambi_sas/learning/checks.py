@@ -48,12 +48,8 @@ def check_columns(
     columns: Mapping[str, Column], frame: pd.DataFrame, plans: list[Plan], declared: Collection[str]
 ) -> None:
     """Refuse constant predictors, and factors with too many levels."""
-    nodes = (
-        part.node
-        for plan in plans
-        if plan.function != "offset"
-        for part in plan.parts + plan.grouping
-    )
+    estimated = [plan for plan in plans if plan.function != "offset"]
+    nodes = (part.node for plan in estimated for part in plan.parts + plan.grouping)
     by = expressions.variables(
         *(plan.call.keyword("by") for plan in plans if plan.function in ("s", "t2"))
     )
@@ -247,11 +243,9 @@ def check_response(design: Design, training: Training, is_distributional: bool) 
         or np.ptp(y) <= 1e-14 * np.abs(y).max()
         or np.ptp(counted.values) == 0 < len(y) * (not response.operands)
     ):
-        name, value = (
-            _as_typed(response, counted.values, y[0])
-            if len(y)
-            else (f"Column {response.column!r}", 0)
-        )
+        name, value = f"Column {response.column!r}", 0.0
+        if len(y):
+            name, value = _as_typed(response, counted.values, y[0])
         raise ValueError(f"{name} is constant, at {value:g}. There is nothing to model.")
     if observed.weights.mean() > 5 and np.any(observed.weights % 1):
         _messages.warn(

@@ -96,11 +96,8 @@ def coded(plans: list[Plan], scope: Scope) -> list[Plan]:
         buckets.setdefault((plan.grouping, numbers), {})[plan] = [
             part for part in plan.parts if kinds[part]
         ]
-    codings = {
-        plan: each
-        for bucket in buckets.values()
-        for plan, each in formulae_internals.codings(bucket).items()
-    }
+    by_bucket = map(formulae_internals.codings, buckets.values())
+    codings = {plan: each for bucket in by_bucket for plan, each in bucket.items()}
     found = []
     for plan in plans:
         for coding in codings[plan]:
@@ -163,11 +160,8 @@ def require_every_cell(term: Term, plans: list[Plan], scope: Scope) -> None:
         or not all(any(plan.parts == (part,) for plan in plans) for part in factors)
     ):
         return
-    present = set(
-        pd.MultiIndex.from_arrays(
-            [scope.codes(a.node, a.levels) for a in factors.values()]
-        ).unique()
-    )
+    row_codes = [scope.codes(atom.node, atom.levels) for atom in factors.values()]
+    present = set(pd.MultiIndex.from_arrays(row_codes).unique())
     for cell in itertools.product(*(range(len(atom.levels)) for atom in factors.values())):
         if cell not in present:
             named = (

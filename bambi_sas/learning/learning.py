@@ -41,14 +41,8 @@ def learn(
     response = left_side.parse(text.split(formulas[0])[0], lookup)
     response = replace(response, family=family, has_hurdle="hu" in sides)
     links = links | ({"hu": LINKS["logit"]} if response.has_hurdle else {})
-    design, frame, sides = with_columns(
-        Design(tuple(formulas), response, links, {}, options),
-        sides,
-        data,
-        categorical,
-        explicit,
-        lookup,
-    )
+    design = Design(tuple(formulas), response, links, {}, options)
+    design, frame, sides = with_columns(design, sides, data, categorical, explicit, lookup)
     response.check_covariates(frame)
     design = replace(design, response=response.settled(frame))
     # Under copy-on-write a shallow copy is free, and the user's later changes don't reach it.
@@ -58,11 +52,8 @@ def learn(
     checks.check_comparisons(sides, data)
     checks.check_predictor_codes(design, sides, frame)
     checks.check_offsets(design, sides["mu"], training.observed)
-    design = naming.with_labels(
-        _with_terms(
-            design, {name: coding.coded(plans, scope) for name, plans in sides.items()}, training
-        )
-    )
+    coded = {name: coding.coded(plans, scope) for name, plans in sides.items()}
+    design = naming.with_labels(_with_terms(design, coded, training))
     for term in design.terms:
         coding.require_every_cell(term, sides.get(term.parameter, []), scope)
     return design, training
@@ -116,50 +107,29 @@ def with_columns(
             "right side."
         )
     frames.require_columns(data, categorical)
-    groups = {
-        node.name
-        for plan in plans
-        for part in plan.grouping
-        if isinstance(node := uncoded(part.node), Name)
-    }
+    grouping_nodes = [uncoded(part.node) for plan in plans for part in plan.grouping]
+    groups = {node.name for node in grouping_nodes if isinstance(node, Name)}
     declared = _coded_names(plans) | set(categorical)
-    by = {
-        n
-        for plan in plans
-        if plan.function in ("s", "t2", "hsgp")
-        for n in expressions.variables(plan.call.keyword("by"))
-    }
+    by_nodes = {p: p.call.keyword("by") for p in plans if p.function in ("s", "t2", "hsgp")}
+    by = {name for node in by_nodes.values() for name in expressions.variables(node)}
     covariates = list(dict.fromkeys(predictors + response.covariates))
     used = list(dict.fromkeys([*covariates, response.column, *response.annotations]))
     frame = tidy(
         data, used, response, groups | declared | by, [], predictors, design.options.dropna
     )
-    categories = {
-        name
-        for name in predictors
-        if frames.is_text(frame[name])
-        or name in categorical
-        or isinstance(data[name].dtype, pd.CategoricalDtype)
-    }
+    categories = {n for n in predictors if isinstance(data[n].dtype, pd.CategoricalDtype)}
+    categories |= {n for n in predictors if frames.is_text(frame[n]) or n in categorical}
     factors = {name: name in categories for name in declared | categories}
     sides = {
         name: coding.with_settled_by(plans, frame, factors, is_format_1)
         for name, plans in sides.items()
     }
     plans = [plan for plans in sides.values() for plan in plans]
-    declared |= _coded_names(plans) | {
-        n
-        for p in plans
-        if p.function == "hsgp" and isinstance(p.call.keyword("by"), Name)
-        for n in expressions.variables(p.call.keyword("by"))
-    }
+    hsgp_by = [node for plan, node in by_nodes.items() if plan.function == "hsgp"]
+    declared |= _coded_names(plans) | {node.name for node in hsgp_by if isinstance(node, Name)}
     nodes = [part.node for plan in plans for part in plan.parts]
-    nodes += [
-        part.node
-        for plan in plans
-        for part in plan.grouping
-        if not isinstance(uncoded(part.node), Name)
-    ]
+    grouped = [part.node for plan in plans for part in plan.grouping]
+    nodes += [node for node in grouped if not isinstance(uncoded(node), Name)]
     others = {*expressions.variables(*nodes), *response.covariates}
     known = {}
     for name in covariates:
@@ -170,15 +140,8 @@ def with_columns(
             column, frame[name], is_factor, name in others and not is_factor, order
         )
     checks.check_columns(known, frame, plans, declared | groups | by)
-    return (
-        replace(
-            design,
-            names=own | ({response.helper: response.own} if response.own else {}),
-            columns=columns.with_followers(known, frame),
-        ),
-        frame,
-        sides,
-    )
+    code = own | ({response.helper: response.own} if response.own else {})
+    return replace(design, names=code, columns=columns.with_followers(known, frame)), frame, sides
 
 
 def _coded_names(plans: list[Plan]) -> set[str]:
@@ -241,8 +204,6 @@ def _with_terms(design: Design, sides: Sides, training: Training) -> Design:
         design = defaults.with_defaults(
             warping.with_warps(design, scope, training.observed), scope, training.observed
         )
-    return (
-        design
-        if design.options.auto_scale
-        else design.with_terms(term.unscaled() for term in design.terms)
-    )
+    if design.options.auto_scale:
+        return design
+    return design.with_terms(term.unscaled() for term in design.terms)

@@ -88,18 +88,11 @@ def _function(name: str, is_explicit: bool, lookup: Lookup) -> dict[str, Any]:
     found = lookup(name)
     if name in namespace.FUNCTIONS or name in LEARNERS:
         is_users = inspect.isfunction(found) or hasattr(found, "__stateful_transform__")
-        is_users = (
-            is_users
-            and name.isidentifier()
-            and found.__module__.partition(".")[0] not in _LIBRARIES
-            and name != "I"
-        )
+        is_users = is_users and name.isidentifier() and name != "I"
+        is_users = is_users and found.__module__.partition(".")[0] not in _LIBRARIES
         return {name: found} if is_users or (is_explicit and callable(found)) else {}
-    found = (
-        found
-        if callable(found) and not (name in _INSTEAD and inspect.isbuiltin(found))
-        else formulae_internals.registered(name)
-    )
+    if not callable(found) or (name in _INSTEAD and inspect.isbuiltin(found)):
+        found = formulae_internals.registered(name)
     if found is None:
         remedy = _INSTEAD.get(name, f"Define it, or pass extra_namespace={{{name!r}: function}}.")
         raise ValueError(f"The formula calls {name}(), which is not a known function. {remedy}")

@@ -4,7 +4,6 @@ formulae parses the operators and Python what is inside each call. The sets of t
 here, because formulae's own algebra loses, keeps or doubles some that R does not.
 """
 
-import functools
 import itertools
 import re
 from dataclasses import replace
@@ -177,11 +176,10 @@ def _power(plans: list[Plan], exponent: Any) -> list[Plan]:
             "outside a call, a power crosses the terms of a sum. For the square of x, write "
             "I(x**2)."
         )
-    return functools.reduce(
-        lambda found, _: _distinct(found + _crossed(found, plans)),
-        range(min(order, len(plans)) - 1),
-        plans,
-    )
+    crossed = plans
+    for _ in range(min(order, len(plans)) - 1):
+        crossed = _distinct(crossed + _crossed(crossed, plans))
+    return crossed
 
 
 def _is_bar(node: Any) -> bool:

@@ -211,22 +211,20 @@ class _Points:
 
     def shared_levels(self, line: Line, by: str | None) -> dict[str, Any]:
         """Return the levels of ordinary factors that all the rows have."""
-        return {
-            name: self.rows[name].iloc[0]
+        fixed = [
+            name
             for name, column in line.subject.design.columns.items()
-            if name in self.rows and name not in (line.x.name, by)
-            if not (column.is_continuous or column.is_only_group) and self.rows[name].nunique() == 1
+            if not (column.is_continuous or column.is_only_group or name in (line.x.name, by))
+        ]
+        return {
+            n: self.rows[n].iloc[0] for n in fixed if n in self.rows and self.rows[n].nunique() == 1
         }
 
     def scatter(self, ax: Axes, chosen: np.ndarray) -> None:
         shown = np.flatnonzero(chosen)[canvas.thinned(chosen.sum(), _MOST_POINTS)]
         faint = float(np.clip(15 / np.sqrt(len(shown) + 1), 0.25, 0.8))
-        style: dict[str, Any] = {
-            "color": canvas.GREY,
-            "alpha": faint,
-            "linewidths": 0,
-            "rasterized": True,
-        }
+        style: dict[str, Any] = {"color": canvas.GREY, "alpha": faint}
+        style |= {"linewidths": 0, "rasterized": True}
         for status in np.unique(self.status[shown]):
             own, size = shown[self.status[shown] == status], 16 if status else 7
             ax.scatter(self.x[own], self.y[own], s=size, marker=_MARKERS[status], **style)

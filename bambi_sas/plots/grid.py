@@ -150,11 +150,8 @@ class Line:
     def held(self, cell: Cell) -> dict[str, Any]:
         """Return the values of the covariates that stay as they are."""
         columns = self.subject.design.columns
-        typical = {
-            name: _typical(column)
-            for name, column in columns.items()
-            if not column.is_only_group and name not in self.followers
-        }
+        held = [n for n in columns if not columns[n].is_only_group and n not in self.followers]
+        typical = {name: _typical(columns[name]) for name in held}
         return {
             n: x for n, x in (typical | cell.values).items() if n != self.x.name and n in columns
         }

@@ -72,10 +72,9 @@ def plot_predictive(
         rows = Training(frame, design.response.observe(frame), source)
     subject, at = Subject(posterior, rows), at or {}
     choices = [np.atleast_1d(values).tolist() for values in at.values()]
+    points = [dict(zip(at, values, strict=True)) for values in itertools.product(*choices)]
     cells = [
-        _rows_near(subject, rows, cell, dict(zip(at, values, strict=True)))
-        for cell in grid.split_by(subject, by)
-        for values in itertools.product(*choices)
+        _rows_near(subject, rows, cell, x) for cell in grid.split_by(subject, by) for x in points
     ]
 
     columns = len(choices[-1]) if len(choices) + (by is not None) > 1 else None

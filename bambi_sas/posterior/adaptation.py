@@ -115,11 +115,7 @@ def _priors(posterior: Posterior, chunk_effects: list[Effects]) -> list[_Prior]:
 def _rest_of_model(posterior: Posterior) -> np.ndarray:
     """Return an orthonormal basis, over the draws, of the variables that are not group effects."""
     groups = {term.label for term in posterior.design.groups}
-    names = [
-        name
-        for name in posterior.design.variables
-        if name in posterior.draws and name not in groups
-    ]
+    names = [n for n in posterior.design.variables if n in posterior.draws and n not in groups]
     values = np.vstack(
         [np.ones((1, posterior.size)), *sorted((posterior.draws[n] for n in names), key=len)]
     )
@@ -185,23 +181,13 @@ def adapt(posterior: Posterior, frame: pd.DataFrame, seed: Any, show: bool) -> P
     ):
         block, factors, _ = pieces(everyone, slice(None, None, max(posterior.size // 32, 1)))
         mean = functools.partial(np.mean, axis=-1, keepdims=True)
-        block = replace(
-            block,
-            shape=(len(frame), 1),
-            predictors={p: mean(x) for p, x in block.predictors.items()},
-        )
+        at_mean = {name: mean(x) for name, x in block.predictors.items()}
+        block = replace(block, shape=(len(frame), 1), predictors=at_mean)
         middle = functools.partial(np.median, axis=-1, keepdims=True)
-        whole = gibbs.approximated(
-            block,
-            observed,
-            [replace(f, mean=mean(f.mean), whitener=middle(f.whitener)) for f in factors],
-        )
-        seeded = [
-            (*job, rng)
-            for job, rng in zip(
-                jobs, _generator(seed, observed.values, priors).spawn(len(jobs)), strict=True
-            )
-        ]
+        averaged = [replace(f, mean=mean(f.mean), whitener=middle(f.whitener)) for f in factors]
+        whole = gibbs.approximated(block, observed, averaged)
+        streams = _generator(seed, observed.values, priors).spawn(len(jobs))
+        seeded = [(*job, rng) for job, rng in zip(jobs, streams, strict=True)]
         for (_, draws), (is_done, groups, effects) in zip(
             jobs, _threads.each(work, seeded, _threads.cores_here()), strict=True
         ):
@@ -249,11 +235,8 @@ def _jobs(priors: list[_Prior], size: int) -> list[tuple[np.ndarray, slice]]:
 def _extended(posterior: Posterior, priors: list[_Prior], found: list[np.ndarray]) -> Posterior:
     design, learnt = posterior.design, dict(zip(map(id, priors), found, strict=True))
     # Only the priors' own variables can be extended to new groups.
-    draws = {
-        n: x
-        for n, x in posterior.draws.items()
-        if n in design.variables or not design.group_dims.keys() & posterior.coords(n)
-    }
+    ungrouped = {n for n in posterior.draws if not design.group_dims.keys() & posterior.coords(n)}
+    draws = {n: x for n, x in posterior.draws.items() if n in design.variables or n in ungrouped}
     for prior, values in zip(priors, found, strict=True):
         effects, grouping = prior.effects, prior.effects.grouping
         levels = tuple(dict.fromkeys([*grouping.levels, *effects.levels]))

@@ -117,11 +117,9 @@ class Population:
     def _means(self, wanted: list[Any]) -> dict[Any, np.ndarray]:
         """Return what one pass over the rows gives: moments, tails and any chance of zero."""
         response = self.posterior.design.response
-        means: dict[Any, Callable[[Predictive], Any]] = {
-            each: functools.partial(_share_above, each.threshold)
-            for each in wanted
-            if isinstance(each, Above)
-        }
+        shares_above = [each for each in wanted if isinstance(each, Above)]
+        means: dict[Any, Callable[[Predictive], Any]]
+        means = {x: functools.partial(_share_above, x.threshold) for x in shares_above}
         if "mean" in wanted or "sd" in wanted:
             means["mean"] = lambda predictive: predictive.moment(1)
         if "sd" in wanted:
@@ -202,12 +200,11 @@ class _Pooled(Law):
         )
 
         def moments(predictive: Predictive) -> Any:
-            low, middle, high = (
-                response.modelled(predictive.to_user(predictive.law.quantile(at)), self.arguments)
-                if self.arguments
-                else predictive.law.quantile(at)
-                for at in (-0.5, 0.0, 0.5)
-            )
+            low, middle, high = quantiles = [predictive.law.quantile(at) for at in (-0.5, 0.0, 0.5)]
+            if self.arguments:
+                low, middle, high = (
+                    response.modelled(predictive.to_user(x), self.arguments) for x in quantiles
+                )
             return middle, middle**2 + (high - low) ** 2
 
         centre, square = few.mean(moments)
@@ -230,10 +227,5 @@ class _Pooled(Law):
             )
             guess = rough + np.median(found - rough[:, kept], axis=1, keepdims=True)
             reach = slope + 0 * reach
-        return roots.invert(
-            self.score,
-            z,
-            guess,
-            reach,
-            tolerance=self.tolerance if len(rows.frame) > 1000 else 1e-11,
-        )
+        tolerance = self.tolerance if len(rows.frame) > 1000 else 1e-11
+        return roots.invert(self.score, z, guess, reach, tolerance=tolerance)

@@ -107,12 +107,8 @@ class RowBatch:
     def predictive(self) -> Predictive:
         """The distribution of the response."""
         design = self.source.design
-        found = Predictive.of(
-            design.response,
-            self.law,
-            design.link("hu").inverse(self.predictors["hu"]) if "hu" in self.predictors else None,
-            [argument[self.rows, None] for argument in self.source.arguments],
-            self.source.bounds[:, self.rows, None],
-            self.shape,
-        )
+        hu = design.link("hu").inverse(self.predictors["hu"]) if "hu" in self.predictors else None
+        arguments = [argument[self.rows, None] for argument in self.source.arguments]
+        bounds = self.source.bounds[:, self.rows, None]
+        found = Predictive.of(design.response, self.law, hu, arguments, bounds, self.shape)
         return found if self.weights is None else found.mixed(0, self.weights[:, None, None])

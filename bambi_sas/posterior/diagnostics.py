@@ -88,20 +88,13 @@ def diagnose(posterior: Posterior, stats: Mapping[str, Any], modes: int = 1) -> 
     # ArviZ would rank each element three times over, and slowly.
     scores = _normal_scores(suspects)
     folded = _normal_scores(np.abs(suspects - np.median(suspects, axis=(1, 2), keepdims=True)))
-    r_hat = (
-        array_stats.rhat(np.vstack([scores, folded]), method="split").max()
-        if chains > 1
-        else np.nan
-    )
+    both = np.vstack([scores, folded])
+    r_hat = array_stats.rhat(both, method="split").max() if chains > 1 else np.nan
     sizes = array_stats.ess(scores, method="mean")
+    limit = _MAX_R_HAT_OF_MANY if sum(map(len, pieces)) > _VERY_MANY else MAX_R_HAT
+    slowest = [*names[False], *(names[True][index] for index in chosen)][sizes.argmin()]
     return Diagnostics(
-        divergences,
-        float(r_hat),
-        float(sizes.min()),
-        stalled,
-        modes,
-        _MAX_R_HAT_OF_MANY if sum(map(len, pieces)) > _VERY_MANY else MAX_R_HAT,
-        [*names[False], *(names[True][index] for index in chosen)][sizes.argmin()],
+        divergences, float(r_hat), float(sizes.min()), stalled, modes, limit, slowest
     )
 
 

@@ -95,12 +95,8 @@ class _Visits:
             weights = part.weights[:, None, None] * np.exp(log_p - log_p.max(axis=0))
             weights /= weights.sum(axis=0)
             mean[own] = first = np.einsum("kgs,ki->gis", weights, part.nodes, optimize=True)
-            second = np.einsum(
-                "kgs,kij->gijs",
-                weights,
-                part.nodes[:, :, None] * part.nodes[:, None],
-                optimize=True,
-            )
+            products = part.nodes[:, :, None] * part.nodes[:, None]
+            second = np.einsum("kgs,kij->gijs", weights, products, optimize=True)
             # A belief can't be known to be narrower than the nodes are close.
             least = np.diag([np.diff(np.unique(nodes)).min() ** 2 / 50 for nodes in part.nodes.T])[
                 ..., None
@@ -139,11 +135,9 @@ class _Visits:
             )
         low, high = at(rows).limit_scores(self.observed[rows])
         z = middle_score(low, high, self.observed.status[rows])
+        importance = (special.softmax(log - log_proposal, axis=0) for log in (log_p, log_normal))
         exact, normal = (
-            quantities.pooled_score(
-                Average(z.shape, 0, special.softmax(log - log_proposal, axis=0)).of_scores(z)
-            )
-            for log in (log_p, log_normal)
+            quantities.pooled_score(Average(z.shape, 0, w).of_scores(z)) for w in importance
         )
         return np.nan_to_num(exact - normal, posinf=0.0, neginf=0.0)
 
@@ -154,11 +148,8 @@ def _points(width: int, draws: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     uniform = scipy.stats.qmc.Sobol(width, rng=0).random_base2(
         int(np.ceil(np.log2(_POINTS * draws)))
     )
-    points = (
-        special.ndtri(uniform[: _POINTS * draws] + 2**-32)
-        .reshape(draws, _POINTS, width)
-        .transpose(1, 2, 0)
-    )
+    points = special.ndtri(uniform[: _POINTS * draws] + 2**-32)
+    points = points.reshape(draws, _POINTS, width).transpose(1, 2, 0)
     points[: _POINTS // 4] *= _WIDE
     log_normal = -0.5 * np.sum(points**2, axis=1, keepdims=True)
     log_wide = log_normal / _WIDE**2 - width * np.log(_WIDE)
@@ -224,11 +215,8 @@ def zgain(
         )
 
     def work(batch: np.ndarray) -> None:
-        table = np.where(
-            np.arange(counts[batch[0]]) < counts[batch, None],
-            starts[batch, None] + np.arange(counts[batch[0]]),
-            -1,
-        )
+        steps = np.arange(counts[batch[0]])
+        table = np.where(steps < counts[batch, None], starts[batch, None] + steps, -1)
         table, beliefs = np.where(table >= 0, order[table], -1), [visits.prior[[0] * len(batch)]]
         for visit, column in enumerate(table.T):
             _threads.check_stop()
@@ -238,10 +226,9 @@ def zgain(
                 for known in np.unique(earlier[rows][earlier[rows] > 0]):
                     chosen = np.flatnonzero(earlier[rows] == known)
                     belief = beliefs[known][chosen]
+                    is_current = known == visit
                     limits = (
-                        scores[:, chosen]
-                        if known == visit
-                        else visits.step(rows[chosen], belief)[0]
+                        scores[:, chosen] if is_current else visits.step(rows[chosen], belief)[0]
                     )
                     if not visits.is_normal:
                         since = max(known - _WINDOW, 0)

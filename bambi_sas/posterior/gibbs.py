@@ -155,11 +155,8 @@ def approximated(block: RowBatch, observed: Observations, factors: list[Factor])
             up, down = (
                 problem.log_likelihood(current.moved({name: sign * step})) for sign in (1, -1)
             )
-            weights[name] = (
-                information
-                * (observed.weights[:, None] if name == "hu" else counts * (1 - 0.5 * is_open))
-                + 1e-300
-            )
+            copies = observed.weights[:, None] if name == "hu" else counts * (1 - 0.5 * is_open)
+            weights[name] = information * copies + 1e-300
             pull = np.nan_to_num((up - down) / (2 * step) / weights[name], posinf=0, neginf=0)
             # The first step goes straight to the responses, however unlikely they seem.
             if name == "mu" and turn == 0:
@@ -198,11 +195,8 @@ class Chains:
         self.roots = [small.inverse(spread) for spread in self.spreads]
         self.effects = [np.zeros((*factor.mean.shape[:2], size)) for factor in factors]
         self.renewals = [np.zeros((len(factor.mean), size)) for factor in factors]
-        self.ridges = [
-            ridge
-            for pair in itertools.combinations(range(len(factors)), 2)
-            for ridge in _ridges(factors, *pair)
-        ]
+        pairs = itertools.combinations(range(len(factors)), 2)
+        self.ridges = [ridge for pair in pairs for ridge in _ridges(factors, *pair)]
         # Draws from the normal approximation are the start.
         for _ in range(1 if len(factors) == 1 else 6):
             for index, factor in enumerate(factors):
@@ -278,12 +272,8 @@ class Chains:
             step, gain = root @ noise - z, 0.5 * (_DEGREES + width) * np.log(there / here)
         step = small.times(small.transposed(spread), step)
         proposed = problem.log_likelihood(self.block.moved(factor.shifts(step)))
-        gain = (
-            gain
-            + factor.sums @ (proposed - self.log_p)
-            + factor.log_prior(effects + step)
-            - factor.log_prior(effects)
-        )
+        gain = gain + factor.sums @ (proposed - self.log_p)
+        gain = gain + factor.log_prior(effects + step) - factor.log_prior(effects)
         is_taken = gain > -rng.standard_exponential((groups, size))
         step *= is_taken[:, None]
         effects += step

@@ -68,12 +68,11 @@ def observed(posterior: Posterior, training: Training) -> xr.DataArray:
 def parameters(posterior: Posterior, frame: pd.DataFrame, *groups: Any) -> dict[str, xr.DataArray]:
     """Return each parameter that has a formula. ``groups`` is as for `predictors.by_row`."""
     design = posterior.design
-    values = predictors.by_row(
-        posterior,
-        frame,
-        lambda b: np.stack([design.link(p).inverse(b.predictors[p]) for p in design.varying], 1),
-        *groups,
-    )
+
+    def natural(batch: Any) -> Any:
+        return np.stack([design.link(p).inverse(batch.predictors[p]) for p in design.varying], 1)
+
+    values = predictors.by_row(posterior, frame, natural, *groups)
     return {
         design.labels[p]: posterior.labelled(values[:, i], range(len(frame)))
         for i, p in enumerate(design.varying)
@@ -137,11 +136,8 @@ def log_likelihood(posterior: Posterior, frame: pd.DataFrame) -> xr.DataArray:
             # ArviZ refuses a row that is the same in every draw, as one with no weight is.
             log_p = compute(block)
             is_flat = np.ptp(log_p, axis=1, keepdims=True) < 1e-12
-            return (
-                log_p + is_flat * np.linspace(-1e-10, 1e-10, log_p.shape[1])
-                if is_flat.any()
-                else log_p
-            )
+            jitter = np.linspace(-1e-10, 1e-10, log_p.shape[1])
+            return log_p + is_flat * jitter if is_flat.any() else log_p
 
         return varying
 

@@ -39,10 +39,9 @@ def require(
         exact = rows[is_exact].groupby(effects.codes[is_exact])
         spread = np.fmin(exact.z.std(), exact.y.std() / exact.width.median())
         is_still = (exact.size() >= _ENOUGH_ROWS) & (spread < _IMPOSSIBLE_SPREAD)
+        outlying = _odd(log_prior, len(effects.loadings.parameters))
         causes = {
-            "lie far beyond every group that it knows": _odd(
-                log_prior, len(effects.loadings.parameters)
-            ),
+            "lie far beyond every group that it knows": outlying,
             "lie far from their own group's centiles": is_far.index[is_far],
             "vary far less than they should": is_still.index[is_still],
         }

@@ -63,12 +63,8 @@ def is_normal(block: RowBatch) -> bool:
 def widened(block: RowBatch) -> RowBatch:
     """Return a normal population."""
     assert block.covariance is not None
-    return block.moved(
-        {
-            "sigma": 0.5
-            * np.log1p(block.covariance["mu", "mu"] * np.exp(-2 * block.predictors["sigma"]))
-        }
-    )
+    ratio = block.covariance["mu", "mu"] * np.exp(-2 * block.predictors["sigma"])
+    return block.moved({"sigma": 0.5 * np.log1p(ratio)})
 
 
 @functools.cache

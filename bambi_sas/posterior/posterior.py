@@ -90,11 +90,8 @@ class Posterior:
         for name, is_kept in kept.items():
             design = design.with_grouping(design.groupings[name].narrowed(is_kept))
         dims = {dim for dim, factor in design.group_dims.items() if factor in kept}
-        draws = {
-            n: x
-            for n, x in self.draws.items()
-            if n not in self.extras or dims.isdisjoint(self.extras[n])
-        }
+        dropped = {name for name, coords in self.extras.items() if not dims.isdisjoint(coords)}
+        draws = {name: x for name, x in self.draws.items() if name not in dropped}
         for term in terms:
             draws[term.label] = draws[term.label][np.repeat(kept[term.grouping.name], term.width)]
         return Posterior(
@@ -115,11 +112,8 @@ class Posterior:
     def as_arrays(self, attrs: Mapping[str, Any] | None = None) -> Arrays:
         """Return ArviZ's ``posterior`` group."""
         coords = self.samples | {d: x for name in self.draws for d, x in self.coords(name).items()}
-        return Arrays(
-            {name: self.variable(name) for name in self.draws},
-            {dim: Variable((dim,), labels) for dim, labels in coords.items()},
-            dict(attrs or {}),
-        )
+        labelled = {dim: Variable((dim,), labels) for dim, labels in coords.items()}
+        return Arrays({n: self.variable(n) for n in self.draws}, labelled, dict(attrs or {}))
 
     @classmethod
     def of_arrays(cls, design: Design, arrays: Arrays) -> "Posterior":

@@ -124,22 +124,13 @@ class Effects:
     def of(cls, posterior: Posterior, grouping: Grouping, scope: Scope) -> "Effects":
         """Evaluate them."""
         blocks = posterior.design.blocks.values()
-        terms = [
-            t
-            for own in blocks
-            for t in own
-            if isinstance(t, Group) and t.grouping.name == grouping.name
-        ]
+        terms = [term for own in blocks for term in own if isinstance(term, Group)]
+        terms = [term for term in terms if term.grouping.name == grouping.name]
         groups = (
             grouping.groups(scope) if grouping.is_in(scope) else (np.zeros(len(scope), int), [""])
         )
-        return cls(
-            posterior,
-            grouping,
-            terms,
-            *groups,
-            Loadings.of(terms, (term.columns(scope).dense() for term in terms)),
-        )
+        loadings = Loadings.of(terms, (term.columns(scope).dense() for term in terms))
+        return cls(posterior, grouping, terms, *groups, loadings)
 
     @functools.cached_property
     def positions(self) -> np.ndarray:
@@ -201,14 +192,10 @@ class Chunk:
         )
         factors = [g for g in design.groupings.values() if g.name not in left_out]
         self.effects = [Effects.of(posterior, grouping, scope) for grouping in factors]
-        parts = {
-            name: [
-                (term.columns(scope), posterior.tables[term])
-                for term in design.terms_of(name)
-                if not isinstance(term, Group)
-            ]
-            for name in design.varying
+        common = {
+            p: [t for t in design.terms_of(p) if not isinstance(t, Group)] for p in design.varying
         }
+        parts = {p: [(t.columns(scope), posterior.tables[t]) for t in common[p]] for p in common}
         for effects in self.effects:
             positions, at = effects.positions[effects.codes], 0
             for term in effects.terms if np.any(positions >= 0) else ():

@@ -14,12 +14,10 @@ _LEAST_CHANCE = 1e-3
 
 def digests(design: Design, frame: pd.DataFrame) -> np.ndarray:
     """Return, for each row, a hash of its response, and one of that with its predictors."""
-    columns = {
-        name: frame[name].map(frames.spelling)
-        if design.columns[name].is_factor
-        else frame[name].astype(np.float32)
-        for name in design.predictors
-    }
+    columns = {}
+    for name, x in frame[list(design.predictors)].items():
+        is_factor = design.columns[name].is_factor
+        columns[name] = x.map(frames.spelling) if is_factor else x.astype(np.float32)
     # Single precision, so that rows still match after a trip through a text file.
     response = frame[design.response.column].astype(np.float32)
     whole = pd.DataFrame(columns).assign(**{design.response.column: response.array})

@@ -70,8 +70,5 @@ class Sampled:
 def stats_of(groups: Mapping[str, Arrays]) -> dict[str, np.ndarray]:
     """Return the sampler's statistics that are one number a draw."""
     stats = groups["sample_stats"].variables if "sample_stats" in groups else {}
-    return {
-        name: values
-        for name, (dims, values, _) in stats.items()
-        if dims == _SAMPLES and values.dtype.kind in "biuf"
-    }
+    by_draw = {name: values for name, (dims, values, _) in stats.items() if dims == _SAMPLES}
+    return {name: values for name, values in by_draw.items() if values.dtype.kind in "biuf"}

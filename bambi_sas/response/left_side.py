@@ -178,11 +178,8 @@ class _Parser:
         if not 1 <= len(call.args) <= len(keys) + 1 or set(named) - set(keys[len(call.args) - 1 :]):
             raise _NoMatch
         given = dict(zip(keys, call.args[1:], strict=False)) | named
-        return call.args[0], {
-            key: node
-            for key, node in given.items()
-            if not (isinstance(node, ast.Name) and self._name(node) == "None")
-        }
+        nones = [k for k, x in given.items() if isinstance(x, ast.Name) and self._name(x) == "None"]
+        return call.args[0], {key: node for key, node in given.items() if key not in nones}
 
     def _bound(self, node: ast.expr, inner: ast.expr) -> Operand:
         """Read a bound, given as a value of the user's column or as, say, ``log(value)``."""

@@ -22,11 +22,9 @@ class Link:
 
     def __reduce__(self) -> Any:
         # The stock links are told by their identity.
-        return (
-            (_stock, (self.name,))
-            if self is LINKS.get(self.name)
-            else (Link, (*vars(self).values(),))
-        )
+        if self is LINKS.get(self.name):
+            return _stock, (self.name,)
+        return Link, (*vars(self).values(),)
 
 
 def _stock(name: str) -> Link:

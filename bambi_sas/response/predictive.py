@@ -133,11 +133,8 @@ class Predictive:
 
     def log_prob(self, observed: Observations) -> np.ndarray:
         """Return each row's log density on the user's scale or, unless exact, log probability."""
-        lower, upper, is_exact = (
-            observed.lower[:, None],
-            observed.upper[:, None],
-            observed.is_exact[:, None],
-        )
+        lower, upper = observed.lower[:, None], observed.upper[:, None]
+        is_exact = observed.is_exact[:, None]
         log_p: Any = -math.inf
         if (observed.is_continuous & ~observed.is_exact).any():
             log_p = special.log_mass(self.scored.score(lower), self.scored.score(upper))

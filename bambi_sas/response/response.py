@@ -128,14 +128,10 @@ class Response:
                 recording = replace(recording, floor=-math.inf)
             if "ceiling" in recording.inferred and np.any(upper <= recording.ceiling):
                 recording = replace(recording, ceiling=math.inf)
-        settled = replace(
-            self,
-            recording=recording,
-            reads_column=False,
-            truncation=self._truncation_on(recording, values),
-            knows_zeros=bool(np.any(values[is_seen] == 0))
-            and (self.has_hurdle or recording.floor == 0),
-        )
+        has_zeros = bool(np.any(values[is_seen] == 0))
+        knows_zeros = has_zeros and (self.has_hurdle or recording.floor == 0)
+        settled = replace(self, recording=recording, reads_column=False, knows_zeros=knows_zeros)
+        settled = replace(settled, truncation=self._truncation_on(recording, values))
         is_open = recording.floor < 0 and np.isinf(settled.modelled_bounds(frame)[0]).all()
         return replace(settled, folds=bool(is_root and is_open and self.support[0] < 0))
 

@@ -47,12 +47,8 @@ def blurred(design: Design, training: Training) -> Design:
         name: column.with_numbers(frame[name]) if column.is_continuous else column
         for name, column in design.columns.items()
     }
-    return replace(
-        design,
-        terms=tuple(with_splines(term, of_bs) for term in terms),
-        columns=columns.with_followers(known, frame),
-        holds_values=False,
-    )
+    moved = design.with_terms(with_splines(term, of_bs) for term in terms)
+    return replace(moved, columns=columns.with_followers(known, frame), holds_values=False)
 
 
 def with_splines(term: Term, change: Any) -> Term:

@@ -13,13 +13,8 @@ _POINTS = np.linspace(-2.1, 2.3, 21)
 
 def of(design: Design) -> dict[str, np.ndarray]:
     """Return what each of them gives on rows that are made up from the columns' landmarks."""
-    made_up = {
-        name: pd.Index(column.levels or column.marks)[
-            np.arange(len(_POINTS)) % len(column.levels or column.marks)
-        ]
-        for name, column in design.columns.items()
-        if not column.is_only_group
-    }
+    choices = {n: c.levels or c.marks for n, c in design.columns.items() if not c.is_only_group}
+    made_up = {n: pd.Index(x)[np.arange(len(_POINTS)) % len(x)] for n, x in choices.items()}
     frame, response = pd.DataFrame(made_up, index=range(len(_POINTS))), design.response
     found: dict[str, np.ndarray] = {}
     scope = design.scope(frame)
@@ -29,29 +24,23 @@ def of(design: Design) -> dict[str, np.ndarray]:
                 for node in expressions.walk(part.node):
                     if isinstance(node, Call) and node.function in design.names:
                         values = np.asarray(scope.value(scope.learnt(node))).ravel()
-                        numbers = (
-                            values
-                            if values.dtype.kind in "biuf"
-                            else pd.factorize(values, sort=True)[0]
-                        )
+                        is_numeric = values.dtype.kind in "biuf"
+                        numbers = values if is_numeric else pd.factorize(values, sort=True)[0]
                         found[part.name] = np.append(found.get(part.name, []), numbers)
         if response.own:
             found[f"{response.helper}()"] = response.own.inverse(
                 _POINTS, *response.arguments(frame)
             )
-        found |= {
-            f"the link {x.name}": x.inverse(_POINTS)
-            for x in design.links.values()
-            if x.name not in LINKS
-        }
+        own_links = [link for link in design.links.values() if link.name not in LINKS]
+        found |= {f"the link {link.name}": link.inverse(_POINTS) for link in own_links}
     return found
 
 
 def changed(design: Design, saved: dict[str, np.ndarray]) -> list[str]:
     """Return those that give other values now."""
     now = of(design) if saved else {}
-    return [
-        name
-        for name, x in saved.items()
-        if np.shape(now[name]) != x.shape or not np.allclose(now[name], x, 1e-8, 0, True)
-    ]
+
+    def is_same(x: np.ndarray, y: np.ndarray) -> bool:
+        return np.shape(x) == y.shape and np.allclose(x, y, rtol=1e-8, atol=0, equal_nan=True)
+
+    return [name for name, values in saved.items() if not is_same(now[name], values)]

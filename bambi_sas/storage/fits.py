@@ -159,10 +159,9 @@ def _rebuilt(
         training = frame and _training(design, frame)
         changed, health = fingerprints.changed(design, saved), Diagnostics(**about["diagnostics"])
     before = groups.pop(_UNADAPTED, None)
+    unadapted = before and Posterior.of_arrays(design, before)
     sampled = dataclasses.replace(
-        Sampled.of_groups(design, groups),
-        health=health,
-        unadapted=before and Posterior.of_arrays(design, before),
+        Sampled.of_groups(design, groups), health=health, unadapted=unadapted
     )
     del groups["posterior"]
     if "sample_stats" in groups and set(groups["sample_stats"].variables) == set(sampled.stats):

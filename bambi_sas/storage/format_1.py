@@ -70,12 +70,8 @@ def migrate(
     design, training, sides = _read(formulas, parts["arguments"], frame)
     scope, ones = design.scope(training.frame), np.ones(design.rows)
     learnt = learning.terms_of(design, sides, training)
-    in_order = [
-        term
-        for name in sides
-        for term in learnt
-        if term.parameter == name and isinstance(term, Smooth)
-    ]
+    smooths = [term for term in learnt if isinstance(term, Smooth)]
+    in_order = [term for name in sides for term in smooths if term.parameter == name]
     bases: dict[Term, Any] = {term: groups.pop(f"smooths/{i}") for i, term in enumerate(in_order)}
     design = design.with_terms(_as_it_was(term, bases.get(term), scope) for term in learnt)
     design = naming.with_labels(
@@ -146,12 +142,8 @@ def _as_it_was(term: Term, basis: Any, scope: Scope) -> Term:
     if isinstance(term, Smooth):
         weights, ones = basis.variables["weights"].values, np.ones(len(scope))
         pools = np.minimum(np.arange(weights.shape[2]), 1) - 1
-        term = replace(
-            term,
-            splines=(Spline(basis.variables["knots"].values),),
-            combinations=weights,
-            pools=pools,
-        )
+        spline = Spline(basis.variables["knots"].values)
+        term = replace(term, splines=(spline,), combinations=weights, pools=pools)
         term = term.measured(scope, ones, term.grams(scope, ones))
     return with_splines(
         term, lambda call: scope.apply(lambda *a, **k: stateful.bs(*a, **k, blur=False), call)
@@ -210,8 +202,5 @@ def _changed(design: Design, training: Training, saved: dict[str, list[float]]) 
     )
     pattern = np.cos(np.arange(design.rows))
     sums = {name: (np.abs(x).sum(), np.sum(x.T * pattern)) for name, x in columns.items()}
-    return [
-        name
-        for name, pair in sums.items()
-        if not np.allclose(pair, saved[name], rtol=0, atol=1e-9 * pair[0])
-    ]
+    is_same = {n: np.allclose(x, saved[n], rtol=0, atol=1e-9 * x[0]) for n, x in sums.items()}
+    return [name for name in sums if not is_same[name]]

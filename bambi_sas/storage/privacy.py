@@ -45,11 +45,8 @@ def anonymous(
         _require_no_rare_levels(design, training, named)
     # Variables that the user has added may hold anything.
     labels = tuple(f"{term.label}_" for term in design.terms)
-    draws = {
-        name: values
-        for name, values in posterior.draws.items()
-        if name not in posterior.extras or name.startswith(labels)
-    }
+    unknown = {name for name in posterior.extras if not name.startswith(labels)}
+    draws = {name: values for name, values in posterior.draws.items() if name not in unknown}
     kept = {
         name: (grouping.sizes >= LEAST_GROUP_ROWS) & (name in named)
         for name, grouping in design.groupings.items()
@@ -119,11 +116,8 @@ def _ordinary_factors(design: Design) -> dict[str, int]:
 
 def _stateful(design: Design) -> list[str]:
     nodes = (n for t in design.terms for part in t.plan.parts for n in expressions.walk(part.node))
-    own = (
-        name
-        for name in map(function_of, nodes)
-        if hasattr(design.names.get(name), "__stateful_transform__")
-    )
+    called = map(function_of, nodes)
+    own = (name for name in called if hasattr(design.names.get(name), "__stateful_transform__"))
     return [f"{name}() keeps a state of its own" for name in own]
 
 

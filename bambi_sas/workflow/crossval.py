@@ -129,12 +129,8 @@ def kfold(
     k = min(k, len(frame) if groups is None else groups.max() + 1)
     rng = np.random.default_rng(options.pop("random_seed", None))
     show = options.pop("progressbar", True)
-    options = {
-        "chains": posterior.shape[0],
-        "draws": posterior.shape[1],
-        **options,
-        "progressbar": False,
-    }
+    chains, draws = posterior.shape
+    options = {"chains": chains, "draws": draws, **options, "progressbar": False}
     complaints: list[str] = []
 
     def score(held_out: np.ndarray) -> np.ndarray:

@@ -33,11 +33,8 @@ def holdings(design: Design, has_rows: bool) -> str:
 
 def small_groups(design: Design, saved: Design, named: list[str]) -> str:
     """Say how many groups of the ``named`` factors were too small to be saved, if any were."""
-    counts = {
-        name: np.count_nonzero(grouping.sizes) - len(saved.groupings[name].levels)
-        for name, grouping in design.groupings.items()
-        if name in named
-    }
+    fitted = {name: np.count_nonzero(x.sizes) for name, x in design.groupings.items()}
+    counts = {n: size - len(saved.groupings[n].levels) for n, size in fitted.items() if n in named}
     listed = ", ".join(f"{count:,} of {name!r}" for name, count in counts.items() if count)
     return listed and f" Groups of under {privacy.LEAST_GROUP_ROWS} rows stay out: {listed}."
 
@@ -79,11 +76,7 @@ def _contents(sampled: Sampled, has_rows: bool, is_loaded: bool) -> tuple[dict, 
     ]
     if is_loaded:
         fields["Holds"] = [holdings(design, has_rows)]
-    many = [
-        term.variable
-        for term in design.terms
-        if term.is_bulky and (term.coords or term.plan.grouping)
-    ]
+    many = [t.variable for t in design.terms if t.is_bulky and (t.coords or t.plan.grouping)]
     shown = [name for name in posterior.draws if name.removesuffix("_raw") not in many]
     summary = coefficients.summarise(posterior, shown, 0.95)
     table = pd.DataFrame({name: summary[name].map(text.format) for name, text in _FORMATS.items()})

@@ -93,12 +93,8 @@ class Request:
             [range(len(values)), *(range(len(x)) for x in inner.values())]
         ).to_frame(index=False)
         table = cells.iloc[grid[0]].reset_index(drop=True)
-        table = table.assign(
-            **{
-                name: np.array(x, dtype=object)[grid[1 + i]]
-                for i, (name, x) in enumerate(inner.items())
-            }
-        )
+        for level, (name, choices) in enumerate(inner.items(), start=1):
+            table = table.assign(**{name: np.array(choices, dtype=object)[grid[level]]})
         return table.assign(**dict(zip(tables.SUMMARY, limits.reshape(-1, 3).T, strict=True)))
 
 
@@ -122,11 +118,8 @@ def averaged(request: Request) -> Any:
 
 def settings_of(design: Design, variable: Any) -> tuple[str, list[Any] | None]:
     """Return a variable's name, and the values to compare; None for its slope."""
-    name, values = (
-        next(iter(variable.items()))
-        if isinstance(variable, Mapping) and len(variable) == 1
-        else (variable, None)
-    )
+    is_pair = isinstance(variable, Mapping) and len(variable) == 1
+    name, values = next(iter(variable.items())) if is_pair else (variable, None)
     if not isinstance(name, str):
         raise ValueError(
             f"variable must be one name, or a dict such as {{'age': [30, 50]}}, not {variable!r}."
@@ -137,19 +130,13 @@ def settings_of(design: Design, variable: Any) -> tuple[str, list[Any] | None]:
     if values is None and column.is_continuous:
         return name, None
     if values is None:
+        atoms = (atom for term in design.terms for atom in getattr(term, "atoms", ()))
         coded = (
-            atom
-            for term in design.terms
-            for atom in getattr(term, "atoms", ())
-            if getattr(atom, "levels", None) and atom.node == Name(name)
+            atom for atom in atoms if getattr(atom, "levels", None) and atom.node == Name(name)
         )
         # The reference is the level that the coefficients leave out.
-        omitted = [
-            level
-            for atom in coded
-            for level, row in zip(atom.levels, atom.contrasts.values, strict=True)
-            if not row.any()
-        ]
+        codings = (zip(atom.levels, atom.contrasts.values, strict=True) for atom in coded)
+        omitted = [level for coding in codings for level, row in coding if not row.any()]
         values = sorted(
             column.levels or column.marks.tolist(), key=lambda level: level not in omitted[:1]
         )
@@ -173,12 +160,8 @@ def changed(request: Request, variable: Any, ratio: bool) -> Any:
         contrasts = ["slope"]
     else:
         frames = [frame.assign(**{name: value}) for value in values]
-        checked = predictors.read(
-            request.posterior,
-            pd.concat([each[:1] for each in frames]),
-            request.new_groups,
-            "response",
-        )
+        firsts = pd.concat([each[:1] for each in frames])
+        checked = predictors.read(request.posterior, firsts, request.new_groups, "response")
         frames = [
             each.assign(**{name: value}) for each, value in zip(frames, checked[name], strict=True)
         ]

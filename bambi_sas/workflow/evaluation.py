@@ -64,11 +64,8 @@ def evaluate(
             ]
 
     labels, members = split(cells)
-    return pd.DataFrame(
-        map(measures, members),
-        pd.Index(["all"]) if labels.empty else labels.set_index(list(labels)).index,
-        COLUMNS,
-    )
+    index = pd.Index(["all"]) if labels.empty else labels.set_index(list(labels)).index
+    return pd.DataFrame(map(measures, members), index, COLUMNS)
 
 
 def split(cells: pd.DataFrame) -> tuple[pd.DataFrame, list[np.ndarray]]:
@@ -78,10 +75,8 @@ def split(cells: pd.DataFrame) -> tuple[pd.DataFrame, list[np.ndarray]]:
             f"Column {name!r} has missing values. Fill them in, or split by another column."
         )
     cells = cells.reset_index(drop=True)
-    codes = (
-        cells.groupby(list(cells), observed=True).ngroup().to_numpy()
-        if len(cells.columns)
-        else np.zeros(len(cells), int)
-    )
+    codes = np.zeros(len(cells), int)
+    if len(cells.columns):
+        codes = cells.groupby(list(cells), observed=True).ngroup().to_numpy()
     members = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
     return cells.iloc[[rows[0] for rows in members]].reset_index(drop=True), members

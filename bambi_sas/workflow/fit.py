@@ -109,11 +109,10 @@ class Fit:
     def _columns(self, names: Names, data: Any, frame: pd.DataFrame) -> pd.DataFrame:
         """Return any columns, used by the model or not, for the rows of ``frame``."""
         names = as_list(names)
-        source = (
-            require_rows(self._training, "by=").source
-            if data is None
-            else kept_rows(self._design, frames.as_pandas(data), frame.columns)
-        )
+        if data is None:
+            source = require_rows(self._training, "by=").source
+        else:
+            source = kept_rows(self._design, frames.as_pandas(data), frame.columns)
         frames.require_columns(source, [name for name in names if name not in frame])
         columns = {name: (frame if name in frame else source)[name] for name in names}
         # The user's own categories keep their order.
@@ -300,26 +299,15 @@ class Fit:
         """
         own = posterior.gains.factors_of(self._design, group)
         predictors.require_choice(new_groups)
-        frame = (
-            self._rows(None, new_groups, "")
-            if data is None
-            else predictors.read(self._posterior, data, new_groups, "observed", own)
-        )
+        if data is None:
+            frame = self._rows(None, new_groups, "")
+        else:
+            frame = predictors.read(self._posterior, data, new_groups, "observed", own)
         frames.require_columns(frame, [group])
-        found = posterior.gains.zgain(
-            self._posterior,
-            frame,
-            group,
-            self._columns(time, data, frame)[time],
-            new_groups,
-            quantities.interval(ci_prob),
-        )
-        return tables.table(
-            self._design,
-            frame,
-            found,
-            **tables.bound_column(self._design, self._design.response.observe(frame).status),
-        )
+        times, probs = self._columns(time, data, frame)[time], quantities.interval(ci_prob)
+        found = posterior.gains.zgain(self._posterior, frame, group, times, new_groups, probs)
+        status = self._design.response.observe(frame).status
+        return tables.table(self._design, frame, found, **tables.bound_column(self._design, status))
 
     def cdf(
         self,
@@ -644,16 +632,10 @@ def contents_of(fit: Fit) -> Contents:
     if "idata" not in vars(fit):
         return Contents(fit._sampled, fit._training, fit._others)
     own, added = fit._posterior, posterior.idata.sampled_of(fit._design, fit.idata).posterior
-    joined = (
-        replace(own, draws={**added.draws, **own.draws}, extras={**added.extras, **own.extras})
-        if added.shape == own.shape
-        else own
-    )
-    return Contents(
-        replace(fit._sampled, posterior=joined, health=fit.diagnostics),
-        fit._training,
-        posterior.idata.other_groups(fit.idata),
-    )
+    joined = replace(own, draws={**added.draws, **own.draws}, extras={**added.extras, **own.extras})
+    joined = joined if added.shape == own.shape else own
+    sampled = replace(fit._sampled, posterior=joined, health=fit.diagnostics)
+    return Contents(sampled, fit._training, posterior.idata.other_groups(fit.idata))
 
 
 def for_saving(fit: Fit, data: bool, groups: str | Iterable[str] | None) -> Contents:
@@ -684,10 +666,6 @@ def scored(
         is_factor = by in design.columns and design.columns[by].is_factor
         labels = workflow.calibration.bands_of(fit._columns(by, data, frame)[by], bands, is_factor)
     observed = design.response.observe(frame)
-    limits = predictors.by_row(
-        fit._posterior,
-        frame,
-        quantities.limit_scores(observed),
-        predictors.predictive_choice(new_groups),
-    )
+    scores, choice = quantities.limit_scores(observed), predictors.predictive_choice(new_groups)
+    limits = predictors.by_row(fit._posterior, frame, scores, choice)
     return frame, limits, observed.weights, labels

@@ -161,12 +161,8 @@ class Fits(Mapping[str, Fit]):
         call = functools.partial(
             Fit.centiles, probs=probs, z=z, ci_prob=ci_prob, new_groups=new_groups
         )
-        found = self._each(
-            call,
-            None if data is None else frames.as_pandas(data),
-            (executor, progressbar),
-            is_observed=False,
-        )[0]
+        frame = None if data is None else frames.as_pandas(data)
+        found = self._each(call, frame, (executor, progressbar), is_observed=False)[0]
         for outcome, table in found.items():
             table.columns = [
                 f"{name}_input" if name == "outcome" else name for name in table.columns
@@ -202,11 +198,8 @@ class Fits(Mapping[str, Fit]):
         progressbar: bool = True,
     ) -> "Fits":
         """Return new fits that have learnt the groups in ``data``. See `Fit.adapt`."""
-        seed = (
-            random_seed
-            if isinstance(random_seed, int)
-            else int(np.random.default_rng(random_seed).integers(2**63))
-        )
+        drawn = int(np.random.default_rng(random_seed).integers(2**63))
+        seed = random_seed if isinstance(random_seed, int) else drawn
         call = functools.partial(Fit.adapt, random_seed=seed, progressbar=False)
         fetches, failures = self._each(
             call, frames.as_pandas(data), (executor, progressbar), keep=Shelf().keep
@@ -237,19 +230,12 @@ class Fits(Mapping[str, Fit]):
                     advance(1)
 
         # An error may quote a row's value or label.
-        errors = (
-            self.errors
-            if data
-            else dict.fromkeys(self.errors, "It had failed before the fits were saved.")
-        )
+        withheld = dict.fromkeys(self.errors, "It had failed before the fits were saved.")
+        errors = self.errors if data else withheld
         shelves.write_archive(path, members(), errors)
         rows = "the training rows" if data else "no training rows"
-        _messages.log.warning(
-            "%s holds %s%s.",
-            path,
-            rows,
-            f"; the level names of {_messages.listing(named, 20)}" * bool(named),
-        )
+        levels = f"; the level names of {_messages.listing(named, 20)}" if named else ""
+        _messages.log.warning("%s holds %s%s.", path, rows, levels)
 
 
 def _held(fits: dict[str, Fit], errors: dict[str, str]) -> Fits:

@@ -114,11 +114,8 @@ def fit_many(
             fetches[outcome], complaints[outcome] = store.keep(outcome, result[0]), result[1]
     store.tidy()
     failures = {outcome: failures[outcome] for outcome in outcomes if outcome in failures}
-    _report(
-        failures,
-        {outcome: said for outcome in outcomes if (said := complaints.get(outcome))},
-        len(outcomes),
-    )
+    warned = {outcome: said for outcome in outcomes if (said := complaints.get(outcome))}
+    _report(failures, warned, len(outcomes))
     return Fits(
         {name: fetches[name] for name in outcomes if name in fetches},
         {name: x.cause for name, x in failures.items()},
@@ -208,27 +205,15 @@ def _file_name(
     """Name a file by all that decides its fit, so that no other run reuses or replaces it."""
     rows = pd.util.hash_pandas_object(training.frame).to_numpy().tobytes()
     # What is learnt follows from the rest, and its last digits may differ between processors.
-    asked = [
-        storage.VERSION,
-        design.formulas,
-        design.response,
-        design.links,
-        design.names,
-        design.options,
-        design.correlations,
-    ]
+    asked = [storage.VERSION, design.formulas, design.response, design.links, design.names]
+    asked += [design.options, design.correlations]
     asked += [
         [term.given for term in design.terms],
         [column.levels for column in design.columns.values()],
     ]
     # Functions in formulas count by the values that they give; other code by its pickle.
-    hidden = cloudpickle.dumps(
-        {
-            name: code
-            for name, code in own.items()
-            if name not in design.names and not isinstance(code, Link)
-        }
-    )
+    unused = {name: code for name, code in own.items() if name not in design.names}
+    hidden = cloudpickle.dumps({n: x for n, x in unused.items() if not isinstance(x, Link)})
     chosen = sorted(({"draws": 1000, "chains": 4} | settings).items())
     description = json.dumps(codec.encode([asked, fingerprints.of(design)], dict(own))) + repr(
         chosen

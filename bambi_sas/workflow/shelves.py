@@ -27,11 +27,8 @@ _INDEX = "index.json"
 def size_of(contents: Contents) -> float:
     """Return roughly how many bytes a fit takes."""
     posterior, training = contents.sampled.posterior, contents.training
-    draws = (
-        8.0
-        * posterior.size
-        * (2 * sum(map(len, posterior.draws.values())) + len(contents.sampled.stats))
-    )
+    per_draw = 2 * sum(map(len, posterior.draws.values())) + len(contents.sampled.stats)
+    draws = 8.0 * posterior.size * per_draw
     return draws + (8 * len(training.frame) * (len(training.frame.columns) + 10) if training else 0)
 
 
