@@ -1,4 +1,4 @@
-"""Rows and formulas that several benchmarks share. It also runs under the first release."""
+"""Rows and formulas that several benchmarks share. It also runs under release 0.2.0."""
 
 import logging
 import os

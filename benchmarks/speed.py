@@ -1,4 +1,4 @@
-"""Time our defaults beside a hand-tuned Bambi model, the first release and mgcv.
+"""Time our defaults beside a hand-tuned Bambi model, release 0.2.0 and mgcv.
 
 Each measurement is a new process, and each part has its own compiler cache. All the parts together
 take about half an hour on two cores.
@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ import jobs
 from cases import show
 
 HERE = Path(__file__).parent
-RELEASE = "25de061"
+RELEASE = "64231b4"
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,8 @@ class Bench:
     dbbmi: str | None
     rscript: str | None
 
-    def run(self, who: str, *job: Any, seed: int = cases.SEED) -> dict[str, float]:
-        """Do a job in a new process, for "us", the "peer" or the "release"."""
+    def python(self, who: str, *arguments: Any, seed: int = cases.SEED) -> bytes:
+        """Return what a new Python process prints, for "us", the "peer" or the "release"."""
         settings = {"PYTENSOR_FLAGS": f"base_compiledir={self.folder / who}", "MPLBACKEND": "Agg"}
         settings["NUMBA_CACHE_DIR"] = str(self.folder / who)
         settings["BENCHMARK_SEED"] = str(seed)
@@ -43,10 +44,13 @@ class Bench:
                 archive = subprocess.check_output(["git", "archive", RELEASE], cwd=HERE.parent)
                 tarfile.TarFile(fileobj=io.BytesIO(archive)).extractall(source, filter="data")
             settings["PYTHONPATH"] = str(source)
-        command = [sys.executable, str(HERE / "jobs.py"), json.dumps(job)]
-        return json.loads(
-            subprocess.check_output(command, env=os.environ | settings).splitlines()[-1]
-        )
+        command, settings = [sys.executable, *arguments], os.environ | settings
+        return subprocess.check_output(command, env=settings, cwd=self.folder)
+
+    def run(self, who: str, *job: Any, seed: int = cases.SEED) -> dict[str, float]:
+        """Do a job in a new process."""
+        printed = self.python(who, HERE / "jobs.py", json.dumps(job), seed=seed)
+        return json.loads(printed.splitlines()[-1])
 
     def warm(self, who: str, *job: Any) -> dict[str, float]:
         """Do a job twice, so that the second finds all its code in the cache."""
@@ -107,6 +111,7 @@ class Bench:
     def recordings(self) -> None:
         """Time recorded responses and other families."""
         found = {n: self.run("us", "recordings", n) for n in (500, 5000, 50_000)}
+        found["5000, the release"] = self.run("release", "recordings", 5000)
         ratios = {
             n: {name: x / row["plain"] for name, x in row.items()} for n, row in found.items()
         }
@@ -117,7 +122,23 @@ class Bench:
 
     def people(self) -> None:
         """Time repeated measures."""
-        show("1,000 individuals", {"": self.run("us", "people")})
+        show("1,000 individuals", {who: self.run(who, "people") for who in ("us", "release")})
+
+    def scoring(self) -> None:
+        """Time whole processes that load a saved reference and score one person."""
+        score = "import pandas, bambi_sas; bambi_sas.load({!r}).zscores(pandas.read_csv('one.csv'))"
+        programs = {("us", "import pandas"): "import pandas"}
+        for who in ("us", "release"):
+            self.run(who, "references", who)
+            programs[who, "one outcome"] = score.format(f"{who}.nc")
+            programs[who, "200 outcomes"] = score.format(f"{who}.zip")
+        seconds: dict[Any, list[float]] = {key: [] for key in programs}
+        for _ in range(11):
+            for (who, name), program in programs.items():
+                started = time.perf_counter()
+                self.python(who, "-c", program)
+                seconds[who, name].append(time.perf_counter() - started)
+        show("Scoring", {key: {"seconds": statistics.median(x)} for key, x in seconds.items()})
 
     def scale(self) -> None:
         """Time more rows, groups and outcomes."""
@@ -137,7 +158,7 @@ def beside(ours: dict[str, float], theirs: dict[str, float]) -> dict[str, float]
 
 
 if __name__ == "__main__":
-    parts = ["published", "other", "large", "calls", "recordings", "people", "scale"]
+    parts = ["published", "other", "large", "calls", "recordings", "people", "scoring", "scale"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", choices=parts, help="by default, all")
     parser.add_argument("--dbbmi", help="the path of dbbmi.csv, which is not shipped")
