@@ -66,7 +66,8 @@ class Case:
         # Multiples of the unit are values that every transform and family takes.
         is_share = self.family == "beta" or self.transform == "logit(y)"
         unit = 1 / 20 if is_share else 1.0
-        spread = rng.choice([0.6, 2])
+        # A wide logit would be rounded to 0 or 1, which only rounded() admits as a response.
+        spread = rng.choice([0.6, 0.6 if self.transform == "logit(y)" else 2])
         latent = 0.3 * x + rng.normal(0, 0.25, 8)[g] + rng.normal(-0.5, spread, ROWS)
         y = 1 + 18 * special.expit(latent)
         step = {"coarse": 1, "scale": 1, "fine": 0.125, "fine scale": 0.125}.get(self.recording)
