@@ -6,8 +6,7 @@ effects are ``L w``, where ``w = centre + M'^-1 z``, ``centre = (M M')^-1 L' h``
 data say (Tan 2021, "Use of model reparametrization to improve variational Bayes"). The gradient
 passes through the Cholesky factor ``M`` by the rule of Murray (2016).
 
-The last axis of each array runs over the groups, so that every step vectorises. ``k`` is the number
-of effects that each group has.
+Arrays are laid out as in `stacks`.
 """
 
 import math
@@ -16,6 +15,14 @@ from typing import NamedTuple
 import numpy as np
 
 from bambi_sas.design.packed import Joint
+from bambi_sas.engine.stacks import (
+    add_by_each,
+    add_by_root,
+    add_product,
+    add_scaled,
+    add_solved,
+    factorised,
+)
 from bambi_sas.engine.transforms import Transform
 from bambi_sas.native import simd
 
@@ -105,28 +112,27 @@ def _standardised(
     before: np.ndarray, root: np.ndarray, inverse: np.ndarray, effects: Effects
 ) -> np.ndarray:
     """Return ``z``, ``h``, ``centre`` and ``w``, each (k, groups), given ``M``'s inverse."""
-    work = np.zeros((6, *inverse.shape[1:]))
-    z, h, centre, w, pull, half = work[0], work[1], work[2], work[3], work[4], work[5]
+    work = np.zeros((5, *inverse.shape[1:]))
+    z, h, centre, w, pull = work[0], work[1], work[2], work[3], work[4]
     for i in range(len(root)):
-        _add_scaled(h[i], effects.slopes[0, i], 1.0)
+        add_scaled(h[i], effects.slopes[0, i], 1.0)
         for j, coefficient in enumerate(effects.followed):
-            _add_scaled(h[i], effects.slopes[1 + j, i], -before[coefficient])
-    _add_by_root(pull, root, h, True)
-    _add_by_each(half, inverse, pull, False)
-    _add_by_each(centre, inverse, half, True)
+            add_scaled(h[i], effects.slopes[1 + j, i], -before[coefficient])
+    add_by_root(pull, root, h, True)
+    add_solved(centre, inverse, pull)
     _gather(z, before, effects)
-    _add_by_each(w, inverse, z, True)
+    add_by_each(w, inverse, z, True)
     for i in range(len(root)):
-        _add_scaled(w[i], centre[i], 1.0)
+        add_scaled(w[i], centre[i], 1.0)
     return work
 
 
 @simd.summing
 def _forward(before: np.ndarray, after: np.ndarray, effects: Effects) -> None:
     root = covariance_root(before, effects.log_sds, effects.partials)[0]
-    w = _standardised(before, root, _factorised(effects.information, root)[2], effects)[3]
+    w = _standardised(before, root, factorised(effects.information, root)[2], effects)[3]
     deviations = np.zeros(w.shape)
-    _add_by_root(deviations, root, w, False)
+    add_by_root(deviations, root, w, False)
     for i in range(len(root)):
         for g in range(w.shape[1]):
             at = np.uint64(effects.firsts[i] + g * effects.strides[i])
@@ -136,21 +142,21 @@ def _forward(before: np.ndarray, after: np.ndarray, effects: Effects) -> None:
 @simd.summing
 def _backward(before: np.ndarray, _: np.ndarray, gradient: np.ndarray, effects: Effects) -> float:
     root, rests = covariance_root(before, effects.log_sds, effects.partials)
-    pulled, m, inverse = _factorised(effects.information, root)
+    pulled, m, inverse = factorised(effects.information, root)
     known = _standardised(before, root, inverse, effects)
     z, h, centre, w, work = known[0], known[1], known[2], known[3], np.zeros(known.shape)
     grad_effects, grad_w, grad_z, grad_pull, grad_h = work[0], work[1], work[2], work[3], work[4]
     _gather(grad_effects, gradient, effects)
-    _add_by_root(grad_w, root, grad_effects, True)
+    add_by_root(grad_w, root, grad_effects, True)
     # The standard normal prior of w, and the log Jacobian of z.
     log_p = 0.0
     for i in range(len(root)):
-        _add_scaled(grad_w[i], w[i], -1.0)
+        add_scaled(grad_w[i], w[i], -1.0)
         for g in range(w.shape[1]):
             log_p -= 0.5 * w[i, g] * w[i, g] + simd.log(m[i, i, g], m[i, i, g] - 1.0)
-    _add_by_each(grad_z, inverse, grad_w, False)
-    _add_by_each(grad_pull, inverse, grad_z, True)
-    _add_by_root(grad_h, root, grad_pull, False)
+    add_by_each(grad_z, inverse, grad_w, False)
+    add_by_each(grad_pull, inverse, grad_z, True)
+    add_by_root(grad_h, root, grad_pull, False)
     grad_root = _through_factor(pulled, inverse, z, grad_z, centre, grad_pull)
     for i in range(len(root)):
         for g in range(w.shape[1]):
@@ -161,32 +167,6 @@ def _backward(before: np.ndarray, _: np.ndarray, gradient: np.ndarray, effects: 
             grad_root[i, j] += simd.dot(grad_effects[i], w[j]) + simd.dot(h[i], grad_pull[j])
     through_covariance_root(gradient, grad_root, root, rests, effects.log_sds, effects.partials)
     return log_p
-
-
-@simd.strict
-def _factorised(information: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return ``H L``, ``M`` and its inverse, each of shape (k, k, groups)."""
-    k, groups = information.shape[1:]
-    work = np.zeros((3, k, k, groups))
-    pulled, m, inverse = work[0], work[1], work[2]
-    for i in range(k):
-        _add_by_root(pulled[i], root, information[i], True)
-    for i in range(k):
-        for j in range(i + 1):
-            for n in range(i, k):
-                _add_scaled(m[i, j], pulled[n, j], root[n, i])
-            for n in range(j):
-                _add_product(m[i, j], m[i, n], m[j, n], -1.0)
-            for g in range(groups):
-                m[i, j, g] = m[i, j, g] / m[j, j, g] if j < i else math.sqrt(1.0 + m[i, i, g])
-        for g in range(groups):
-            inverse[i, i, g] = 1.0 / m[i, i, g]
-        for j in range(i):
-            for n in range(j, i):
-                _add_product(inverse[i, j], m[i, n], inverse[n, j], -1.0)
-            for g in range(groups):
-                inverse[i, j, g] *= inverse[i, i, g]
-    return pulled, m, inverse
 
 
 @simd.summing
@@ -210,12 +190,12 @@ def _through_factor(
     for i in range(k):
         first, second = work[k + i], work[2 * k + i]
         along_centre, along_pull = work[-2, i], work[-1, i]
-        _add_by_each(first, inverse, pulled[i], False)
+        add_by_each(first, inverse, pulled[i], False)
         for j in range(k):
-            _add_product(along_centre, pulled[i, j], centre[j], 1.0)
-            _add_product(along_pull, pulled[i, j], grad_pull[j], 1.0)
+            add_product(along_centre, pulled[i, j], centre[j], 1.0)
+            add_product(along_pull, pulled[i, j], grad_pull[j], 1.0)
             for n in range(k):
-                _add_product(second[j], first[n], grad_m[n, j], 1.0)
+                add_product(second[j], first[n], grad_m[n, j], 1.0)
         for j in range(i + 1):
             grad_root[i, j] = -simd.dot(along_centre, grad_pull[j]) - simd.dot(
                 along_pull, centre[j]
@@ -230,37 +210,3 @@ def _gather(gathered: np.ndarray, source: np.ndarray, effects: Effects) -> None:
     for i in range(len(gathered)):
         for g in range(gathered.shape[1]):
             gathered[i, g] = source[np.uint64(effects.firsts[i] + g * effects.strides[i])]
-
-
-@simd.strict
-def _add_by_root(
-    total: np.ndarray, root: np.ndarray, vectors: np.ndarray, transposed: bool
-) -> None:
-    """Add one lower triangle, or its transpose, times each group's vector."""
-    for i in range(len(root)):
-        for j in range(i + 1):
-            to, source = (j, i) if transposed else (i, j)
-            _add_scaled(total[to], vectors[source], root[i, j])
-
-
-@simd.strict
-def _add_by_each(
-    total: np.ndarray, lower: np.ndarray, vectors: np.ndarray, transposed: bool
-) -> None:
-    """Add each group's lower triangle, or its transpose, times its vector."""
-    for i in range(len(lower)):
-        for j in range(i + 1):
-            to, source = (j, i) if transposed else (i, j)
-            _add_product(total[to], lower[i, j], vectors[source], 1.0)
-
-
-@simd.strict
-def _add_scaled(total: np.ndarray, values: np.ndarray, factor: float) -> None:
-    for g in range(len(total)):
-        total[g] += factor * values[g]
-
-
-@simd.strict
-def _add_product(total: np.ndarray, first: np.ndarray, second: np.ndarray, sign: float) -> None:
-    for g in range(len(total)):
-        total[g] += sign * first[g] * second[g]

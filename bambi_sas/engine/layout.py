@@ -38,6 +38,8 @@ class Layout(NamedTuple):
     looked_up : ndarray, shape (products, 3)
         A parameter, a look-up and its first coefficient. Look-ups' values end each block's columns.
     kernels : list of Routine
+    order : ndarray, shape (blocks, BLOCK)
+        The row at each place; -1 for padding.
     """
 
     blocks: np.ndarray
@@ -46,6 +48,7 @@ class Layout(NamedTuple):
     codes: np.ndarray
     looked_up: np.ndarray
     kernels: list[Routine]
+    order: np.ndarray
 
 
 class Effect(NamedTuple):
@@ -64,13 +67,27 @@ class Kind(NamedTuple):
     kernel: Routine
 
 
-def lay_out(effects: list[Effect], kinds: list[Kind], known: list[np.ndarray], zero: int) -> Layout:
-    """Lay out all rows. ``known`` are the weights and observations; coefficient ``zero`` is 0."""
+def lay_out(
+    effects: list[Effect],
+    kinds: list[Kind],
+    known: list[np.ndarray],
+    zero: int,
+    chosen: tuple[np.ndarray, np.ndarray] | None = None,
+) -> Layout:
+    """Lay out all rows. ``known`` are the weights and observations; coefficient ``zero`` is 0.
+
+    ``chosen`` are the `Layout.order` and each block's kind, if the caller must choose them.
+    """
     # Parameters often share columns, and one copy is more likely to stay in the cache.
     digests = [_digest(effect.columns) for effect in effects]
     distinct = {digest: effect.columns for digest, effect in zip(digests, effects, strict=True)}
-    order, is_real, headers = _order(list(distinct.values()), kinds)
-    count = len(headers)
+    placed, block_kinds = chosen or _sorted(list(distinct.values()), kinds)
+    count, is_real = len(placed), placed >= 0
+    headers = np.zeros((count, KIND + 1), np.int64)
+    headers[:, KIND], headers[:, KNOWN] = block_kinds, [kinds[i].known for i in block_kinds]
+    headers[:, ROWS] = BLOCK - is_real[:, ::-1].argmax(axis=1) // _STRIDE * _STRIDE
+    # Padding repeats a row, with no weight, so that the kernel sees nothing invalid.
+    order = np.where(is_real, placed, placed.max(axis=1, keepdims=True)).ravel()
     sorted_columns = {digest: columns[order] for digest, columns in distinct.items()}
     present = {
         key: found for key, x in sorted_columns.items() if (found := _present(x)) is not None
@@ -86,7 +103,7 @@ def lay_out(effects: list[Effect], kinds: list[Kind], known: list[np.ndarray], z
 
     columns = lanes.aligned((int(table.sum()), BLOCK))
     columns.fill(0.0)
-    for j, values in enumerate([known[0][order] * is_real, *(x[order] for x in known[1:])]):
+    for j, values in enumerate([known[0][order] * is_real.ravel(), *(x[order] for x in known[1:])]):
         columns[places[table[:, j], j]] = values.reshape(count, BLOCK)[table[:, j]]
     block, row = np.divmod(np.arange(len(order)), BLOCK)
     for key, start in starts.items():
@@ -112,7 +129,8 @@ def lay_out(effects: list[Effect], kinds: list[Kind], known: list[np.ndarray], z
             )
     dense = _in_fours(np.hstack(products), headers, zero)
     look_up_table = np.array(looked_up, np.int64).reshape(-1, 3)
-    return Layout(headers, columns, dense, codes, look_up_table, [kind.kernel for kind in kinds])
+    kernels = [kind.kernel for kind in kinds]
+    return Layout(headers, columns, dense, codes, look_up_table, kernels, placed)
 
 
 def _digest(x: Sparse) -> tuple[int, bytes]:
@@ -120,24 +138,18 @@ def _digest(x: Sparse) -> tuple[int, bytes]:
     return x.size, b"".join(hashlib.sha1(array).digest() for array in arrays)
 
 
-def _order(matrices: list[Sparse], kinds: list[Kind]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the row at each place, which places are not padding, and the blocks' headers."""
+def _sorted(matrices: list[Sparse], kinds: list[Kind]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `Layout.order` that gives blocks few columns, and each block's kind."""
     # Splines first, then factors from the smallest, whose runs are longest.
     ranked = sorted(
         matrices, key=lambda x: (-x.values.shape[1], -x.size * (x.values.shape[1] > 1), x.size)
     )
     keys = [x.index[:, 0] for x in ranked if x.size > x.values.shape[1]][:3]
-    orders, real, headers = [], [], []
-    for index, (rows, known, _) in enumerate(kinds):
+    orders = []
+    for rows, _, _ in kinds:
         rows = rows[np.lexsort([key[rows] for key in keys[::-1]])] if keys else rows
-        # Padding repeats a row, with no weight, so that the kernel sees nothing invalid.
-        orders.append(np.pad(rows, (0, -len(rows) % BLOCK), mode="edge"))
-        real.append(np.arange(len(orders[-1])) < len(rows))
-        own = np.zeros((len(orders[-1]) // BLOCK, KIND + 1), np.int64)
-        own[:, ROWS], own[:, KNOWN], own[:, KIND] = BLOCK, known, index
-        own[-1, ROWS] -= -len(rows) % BLOCK // _STRIDE * _STRIDE
-        headers.append(own)
-    return np.concatenate(orders), np.concatenate(real), np.vstack(headers)
+        orders.append(np.pad(rows, (0, -len(rows) % BLOCK), constant_values=-1).reshape(-1, BLOCK))
+    return np.vstack(orders), np.repeat(np.arange(len(kinds)), list(map(len, orders)))
 
 
 def _present(x: Sparse) -> np.ndarray | None:

@@ -38,8 +38,16 @@ class Extension(NamedTuple):
     parameters: int
 
 
+class ByRow(NamedTuple):
+    """Room for each row's own log-likelihood, as draws by rows. With no draws, none is kept."""
+
+    values: np.ndarray
+
+
 @simd.summing
-def log_likelihood(inputs: np.ndarray, results: np.ndarray, more: Extension, data: Layout) -> None:
+def log_likelihood(
+    inputs: np.ndarray, results: np.ndarray, more: Extension, data: Layout, by_row: ByRow
+) -> None:
     """Add the rows' log-likelihood, as `likelihood.part` describes."""
     gradients, coefficients = results.shape[1] > 1, extended(inputs, more)
     grad_coefficients = np.zeros((len(inputs), coefficients.shape[1] if gradients else 0))
@@ -47,8 +55,7 @@ def log_likelihood(inputs: np.ndarray, results: np.ndarray, more: Extension, dat
     for block, header in enumerate(data.blocks):
         rows, first = header[layout.ROWS], header[layout.FIRST_COLUMN]
         weights = data.columns[first]
-        for j in range(header[layout.KNOWN]):
-            lanes.copy(work, Y + j * BLOCK, data.columns[first + 1 + j], 0, rows)
+        fill_known(work, block, data)
         for draw in range(len(inputs)):
             fill_predictors(work, coefficients[draw], block, more.parameters, data)
             if draw == 0 and len(data.columns) > _MOST_CACHED_COLUMNS:
@@ -59,6 +66,9 @@ def log_likelihood(inputs: np.ndarray, results: np.ndarray, more: Extension, dat
             for i in range(rows):
                 total += work[OUT + i] * weights[i]
             results[draw, 0] += total
+            for i in range(rows if len(by_row.values) else 0):
+                if data.order[block, i] >= 0:
+                    by_row.values[draw, data.order[block, i]] = work[OUT + i] * weights[i]
             if gradients:
                 add_gradient(work, grad_coefficients[draw], block, data)
     for draw in range(len(inputs) if gradients else 0):
@@ -86,6 +96,15 @@ def add_unextended(grad_extended: np.ndarray, gradient: np.ndarray, more: Extens
         slope = grad_extended[more.coefficients + r]
         for j in range(count):
             gradient[np.uint64(first + j)] += more.weights[np.uint64(at + j)] * slope
+
+
+@simd.inlined
+def fill_known(work: np.ndarray, block: int, data: Layout) -> None:
+    """Fill the lanes of a block's observations."""
+    rows, first = data.blocks[block, layout.ROWS], data.blocks[block, layout.FIRST_COLUMN]
+    for j in range(data.blocks[block, layout.KNOWN]):
+        for i in range(rows):
+            work[np.uint64(Y + j * BLOCK + i)] = data.columns[first + 1 + j, i]
 
 
 @simd.summing

@@ -1,7 +1,7 @@
 """The exact log-likelihood of a design's rows, as a function of its coefficients."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,8 +12,8 @@ from bambi_sas.design.design import Design
 from bambi_sas.design.sparse import Sparse
 from bambi_sas.design.terms import Term
 from bambi_sas.engine import recorded, regression
-from bambi_sas.engine.layout import Effect, Kind, lay_out
-from bambi_sas.engine.likelihood import Likelihood, part
+from bambi_sas.engine.layout import Effect, Kind, Layout, lay_out
+from bambi_sas.engine.likelihood import Likelihood, Separable, part
 from bambi_sas.native import lanes
 from bambi_sas.native.routines import Routine
 from bambi_sas.posterior.posterior import moved_intercepts
@@ -61,12 +61,12 @@ class TrainingRows:
                 matrix[:, where] = term.centred(self.columns[term].dense())
         return matrix
 
-    def likelihood(self) -> Likelihood:
+    def likelihood(self) -> "RowLikelihood":
         """Return the compiled log-likelihood."""
         extension, effects = self.extension()
-        kinds = self.kinds()
-        layout = lay_out(effects, kinds, self.known, self.size)
-        return Likelihood((part(regression.log_likelihood, extension, layout),))
+        records = extension, lay_out(effects, self.kinds(), self.known, self.size)
+        whole = part(regression.log_likelihood, *records, regression.ByRow(np.empty((0, 0))))
+        return RowLikelihood((whole,), self, records)
 
     @property
     def known(self) -> list[np.ndarray]:
@@ -133,6 +133,31 @@ class TrainingRows:
             kernel = Routine(recorded.log_probability, lanes.KERNEL, record)
             kinds.append(Kind(own, recorded.KNOWN_LANES, kernel))
         return kinds
+
+
+@dataclass(frozen=True)
+class RowLikelihood(Separable):
+    """The sum over some ``rows``, given the ``records`` that `regression.log_likelihood` reads."""
+
+    rows: TrainingRows
+    records: tuple[regression.Extension, Layout]
+
+    @property
+    def costs(self) -> np.ndarray:
+        """One for each row."""
+        return np.ones(len(self.rows.observed))
+
+    def by_unit(self, inputs: np.ndarray) -> np.ndarray:
+        """Return each row's term, as draws by rows."""
+        by_row = regression.ByRow(np.zeros((len(inputs), len(self.rows.observed))))
+        part(regression.log_likelihood, *self.records, by_row)(inputs, np.zeros((len(inputs), 1)))
+        return by_row.values
+
+    def weighted(self, weights: np.ndarray) -> Likelihood:
+        """Return the sum of the rows' terms times some weights."""
+        rows = self.rows[np.flatnonzero(weights)]
+        observed = replace(rows.observed, weights=rows.observed.weights * weights[weights > 0])
+        return replace(rows, observed=observed).likelihood()
 
 
 def _trimmed(row: np.ndarray, start: int) -> tuple[int, np.ndarray, float]:
