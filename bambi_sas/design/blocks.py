@@ -237,7 +237,7 @@ class Correlated(PriorBlock):
             elements += [sd, Elements(own.name, own.shape, packed.JOINT, own.a)]
         effects, sds = zip(*((m.label, m.sd.label) for m in self.members), strict=True)
         return Packed(
-            elements, [packed.Joint([*effects], [*sds], self.label, information[self.label])]
+            elements, [packed.Joint([*effects], [*sds], self.label, information.get(self.label))]
         )
 
     def finish(self, draws: dict[str, np.ndarray]) -> None:

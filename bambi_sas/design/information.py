@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.sparse import linalg
 
 from bambi_sas.design import defaults
-from bambi_sas.design.blocks import Correlated, shape_of
+from bambi_sas.design.blocks import Correlated, PriorBlock, shape_of
 from bambi_sas.design.design import Design
 from bambi_sas.design.groups import Group
 from bambi_sas.design.loadings import Loadings
@@ -38,10 +38,10 @@ def of_terms(
 
 
 def of_joints(
-    design: Design, columns: dict[Term, Sparse], observed: Observations
+    design: Design, columns: dict[Term, Sparse], observed: Observations, blocks: list[PriorBlock]
 ) -> dict[str, np.ndarray]:
-    """Return what the packed form of each correlated block needs, by label."""
-    correlated = {b.label: terms for b, terms in design.blocks.items() if isinstance(b, Correlated)}
+    """Return what the packed form of each correlated one of some blocks needs, by label."""
+    correlated = {b.label: design.blocks[b] for b in blocks if isinstance(b, Correlated)}
     return {label: _joint(terms, design, columns, observed) for label, terms in correlated.items()}
 
 
@@ -69,9 +69,7 @@ def _joint(
     They are of those same columns, of the response, and of each `followed` term's columns.
     """
     groups = len(terms[0].grouping.levels)
-    codes = columns[terms[0]].index[:, 0] // terms[0].width
-    left = (Sparse(columns[t].values, columns[t].index % t.width, t.width).dense() for t in terms)
-    loadings = Loadings.of(terms, left)
+    codes, loadings = Loadings.of_spread(terms, columns)
     on = loadings.by_parameter()
     y, found = _response(design, columns, observed, groups), []
     by_row = _by_row(design, observed)

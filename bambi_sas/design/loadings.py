@@ -1,12 +1,14 @@
 """How one group's effects reach the linear predictors of its rows."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
 from bambi_sas.design.groups import Group
+from bambi_sas.design.sparse import Sparse
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,19 @@ class Loadings:
     parameters: np.ndarray
 
     @classmethod
-    def of(cls, terms: Iterable[Group], columns: Iterable[np.ndarray]) -> "Loadings":
+    def of(cls, terms: Iterable[Group], columns: Iterable[np.ndarray]) -> Self:
         """Join some terms, given each one's columns left of the bar."""
         parameters = [term.parameter for term in terms for _ in range(term.width)]
         return cls(np.hstack(list(columns)), np.array(parameters))
+
+    @classmethod
+    def of_spread(
+        cls, terms: list[Group], columns: Mapping[Any, Sparse]
+    ) -> tuple[np.ndarray, Self]:
+        """Return each row's group, and the loadings, given columns that are spread over groups."""
+        left = (Sparse(columns[t].values, columns[t].index % t.width, t.width) for t in terms)
+        codes = columns[terms[0]].index[:, 0] // terms[0].width
+        return codes, cls.of(terms, (each.dense() for each in left))
 
     @classmethod
     def joined(cls, parts: list["Loadings"]) -> "Loadings":

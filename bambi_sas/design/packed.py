@@ -60,7 +60,7 @@ class Joint:
     effects: list[str]
     sds: list[str]
     partials: str
-    information: np.ndarray
+    information: Any
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numba
 import numpy as np
 
 from bambi_sas.native import lanes, simd, tails
-from bambi_sas.native.lanes import BLOCK, OUT, SIDE, SLOPE, Y
+from bambi_sas.native.lanes import BLOCK, OUT, SAME_SHAPE, SIDE, SLOPE, Y
 from bambi_sas.native.tails import DEPTH, HALF_LOG_2PI, LOG_TAIL, RATE
 
 MU, LOG_SIGMA, EPS, LOG_DELTA = lanes.parameters(4)
@@ -42,12 +42,11 @@ def _arcsinh(u: float, root: float) -> float:
 def _angle(work: np.ndarray, rows: int) -> None:
     """Find ``exp(w)``, where ``sinh(w)`` is the normal score, and the steps on the way to it."""
     # Short loops, so that the processor can overlap the long chains of neighbouring rows.
-    for i in range(rows):
-        work[_PRECISION + i] = simd.exp(-work[LOG_SIGMA + i])
+    for i in range(0 if work[SAME_SHAPE] else rows):
+        work[_PRECISION + i] = simd.exp(-work[LOG_SIGMA + i] - work[LOG_DELTA + i])
         work[_DELTA + i] = simd.exp(work[LOG_DELTA + i])
     for i in range(rows):
-        work[_U + i] = (work[Y + i] - work[MU + i]) * work[_PRECISION + i] / work[_DELTA + i]
-    for i in range(rows):
+        work[_U + i] = (work[Y + i] - work[MU + i]) * work[_PRECISION + i]
         work[_ROOT + i] = _root(work[_U + i])
     for i in range(rows):
         work[_STRETCHED + i] = _arcsinh(work[_U + i], work[_ROOT + i])
@@ -70,14 +69,14 @@ def sinh_arcsinh(work: np.ndarray, rows: int, gradients: bool) -> None:
         in_range = (
             (abs(u) < 1e300)
             & (abs(work[EPS + i] + turn) <= MAX_ANGLE)
-            & (abs(work[LOG_SIGMA + i]) < simd.MAX_EXPONENT)
+            & (abs(work[LOG_SIGMA + i] + work[LOG_DELTA + i]) < simd.MAX_EXPONENT)
             & (abs(work[LOG_DELTA + i]) < 600.0)
         )
         work[OUT + i] = log_p if in_range else -math.inf
         if gradients:
             d_w = -z * z * (z / cosh_w)
             d_u = (d_w * delta - u * flatness) * flatness
-            work[D_MU + i] = -d_u * work[_PRECISION + i] / delta if in_range else 0.0
+            work[D_MU + i] = -d_u * work[_PRECISION + i] if in_range else 0.0
             work[D_LOG_SIGMA + i] = -d_u * u - 1.0 if in_range else 0.0
             work[D_EPS + i] = d_w if in_range else 0.0
             work[D_LOG_DELTA + i] = d_w * turn - d_u * u if in_range else 0.0
@@ -121,7 +120,7 @@ def sinh_arcsinh_tail(work: np.ndarray, rows: int, gradients: bool) -> None:
             u, delta = work[_U + i], work[_DELTA + i]
             d_w = -work[SIDE + i] * work[RATE + i] * _root(work[DEPTH + i])
             d_stretched = d_w / work[_ROOT + i]
-            work[D_MU + i] = -d_stretched * work[_PRECISION + i]
+            work[D_MU + i] = -d_stretched * work[_PRECISION + i] * delta
             work[D_LOG_SIGMA + i] = -d_stretched * delta * u
             work[D_EPS + i] = d_w
             work[D_LOG_DELTA + i] = delta * (d_w * work[_STRETCHED + i] - d_stretched * u)

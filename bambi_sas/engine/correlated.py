@@ -107,6 +107,45 @@ def through_covariance_root(
         gradient[log_sds[i]] += later
 
 
+class Covariance(NamedTuple):
+    """Where one block's log SDs lie, and where its partial correlations start."""
+
+    log_sds: np.ndarray
+    partials: int
+
+    @property
+    def transform(self) -> Transform:
+        """The step that puts variances and covariances in their places."""
+        return Transform.of(_to_covariance, _back_from_covariance, self)
+
+
+@simd.strict
+def _to_covariance(before: np.ndarray, after: np.ndarray, block: Covariance) -> None:
+    root = covariance_root(before, block.log_sds, block.partials)[0]
+    for i in range(len(root)):
+        for j in range(i + 1):
+            after[_entry(block, i, j)] = simd.dot(root[i], root[j])
+
+
+@simd.strict
+def _back_from_covariance(
+    before: np.ndarray, _: np.ndarray, gradient: np.ndarray, block: Covariance
+) -> None:
+    root, rests = covariance_root(before, block.log_sds, block.partials)
+    grad_root = np.zeros(root.shape)
+    for i in range(len(root)):
+        for j in range(i + 1):
+            add_scaled(grad_root[i], root[j], gradient[_entry(block, i, j)])
+            add_scaled(grad_root[j], root[i], gradient[_entry(block, i, j)])
+            gradient[_entry(block, i, j)] = 0.0
+    through_covariance_root(gradient, grad_root, root, rests, block.log_sds, block.partials)
+
+
+@simd.inlined
+def _entry(block: Covariance, i: int, j: int) -> int:
+    return block.log_sds[i] if i == j else block.partials + i * (i - 1) // 2 + j
+
+
 @simd.strict
 def _standardised(
     before: np.ndarray, root: np.ndarray, inverse: np.ndarray, effects: Effects

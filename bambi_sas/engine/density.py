@@ -79,8 +79,9 @@ class Density:
     def __init__(self, target: Target, axes: Axes | None = None) -> None:
         self.target, self.size = target, len(target.start)
         no_directions = np.empty((0, self.size))
-        self.axes = axes or Axes(target.start, no_directions, np.arange(self.size), target.scale)
-        forward, backward = map(list, zip(self.axes.transform, *target.transforms, strict=True))
+        self.axes = axes or Axes.of(target.start, no_directions, np.arange(self.size), target.scale)
+        steps = self.axes.transform, *target.transforms, *target.to_inputs
+        forward, backward = map(list, zip(*steps, strict=True))
         self._program = Program(forward, backward, [*target.likelihood.parts], target.inputs)
 
     @cached_property
@@ -112,13 +113,16 @@ class Density:
         results[results[:, 0] == -np.inf, 1:] = 0.0
         return results[:, 0], results[:, 1:]
 
-    def values(self, coordinates: np.ndarray, count: int | None = None) -> np.ndarray:
-        """Return the values, or the first so many, as points by values."""
-        values = np.empty((len(coordinates), self.size if count is None else count))
-        coordinates = np.ascontiguousarray(coordinates, float)
-        Routine(_values, (MATRIX, MATRIX), self._program)(coordinates, values)
-        return values
+    def values(self, coordinates: np.ndarray) -> np.ndarray:
+        """Return the values, as points by values."""
+        return self._after(1 + len(self.target.transforms), coordinates, self.size)
 
     def inputs(self, coordinates: np.ndarray) -> np.ndarray:
-        """Return the values that the likelihood takes."""
-        return self.values(coordinates, self.target.inputs)
+        """Return what the likelihood takes, as points by inputs."""
+        return self._after(len(self._program.forward), coordinates, self.target.inputs)
+
+    def _after(self, steps: int, coordinates: np.ndarray, count: int) -> np.ndarray:
+        values, coordinates = np.empty((len(coordinates), count)), np.ascontiguousarray(coordinates)
+        program = self._program._replace(forward=self._program.forward[:steps])
+        Routine(_values, (MATRIX, MATRIX), program)(coordinates, values)
+        return values

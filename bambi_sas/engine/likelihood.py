@@ -1,6 +1,5 @@
 """A log-likelihood as a sum of parts, such as some rows exactly and a quadratic for the rest."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,10 +32,6 @@ class Likelihood:
     def __add__(self, other: "Likelihood") -> "Likelihood":
         return Likelihood(self.parts + other.parts)
 
-    def near(self, inputs: np.ndarray) -> "Likelihood":
-        """Return it as it is best computed near one vector of inputs."""
-        return self
-
     def __call__(self, inputs: np.ndarray, gradients: bool = False, cores: int = 1) -> np.ndarray:
         """Return the results, as `part` describes them, for inputs as draws by values."""
         inputs = np.ascontiguousarray(inputs)
@@ -50,20 +45,3 @@ class Likelihood:
         is_long = sum(each.nbytes for each in self.parts) * len(inputs) > _LEAST_SHARED_BYTES
         list(_threads.each(add_batch, range(0, len(inputs), BATCH), cores if is_long else 1))
         return results
-
-
-class Separable(Likelihood, ABC):
-    """A log-likelihood that is a sum over independent *units*: rows, or whole groups."""
-
-    @property
-    @abstractmethod
-    def costs(self) -> np.ndarray:
-        """How many times each unit has the family's density computed."""
-
-    @abstractmethod
-    def by_unit(self, inputs: np.ndarray) -> np.ndarray:
-        """Return each unit's term, as draws by units."""
-
-    @abstractmethod
-    def weighted(self, weights: np.ndarray) -> Likelihood:
-        """Return the sum of the units' terms times some weights. Those of 0 cost nothing."""

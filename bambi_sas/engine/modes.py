@@ -17,9 +17,9 @@ _LEAST_MASS = -5.0
 _LEAST_HEIGHT = -20.0
 
 
-def best_of(density: Density, cores: int) -> tuple[Density, list[np.ndarray]]:
+def best_of(density: Density, cores: int, most_dense: int) -> tuple[Density, list[np.ndarray]]:
     """Return the density whitened at its main mode, and the coefficients at any that rival it."""
-    first, target = whitening.whiten(density, cores), density.target
+    first, target = whitening.whiten(density, cores, most_dense), density.target
     levels, origin = list(target.levels), np.zeros((1, density.size))
     start, scale = target.start[levels], target.scale[levels]
     if len(levels) < 3 or np.all(np.abs(first.axes.origin[levels] - start) < _USUAL * scale):
@@ -33,7 +33,8 @@ def best_of(density: Density, cores: int) -> tuple[Density, list[np.ndarray]]:
         end = whitening.climb(trial, 60)
         position = trial.axes.position(end)
         if trial(end)[0] > height + _LEAST_HEIGHT and _is_new(position, found):
-            other = whitening.whiten(density.along(density.axes._replace(origin=position)), cores)
+            trial = density.along(density.axes._replace(origin=position))
+            other = whitening.whiten(trial, cores, most_dense)
             found += [other] * _is_new(other.axes.origin, found)
     masses = np.array([whitening.log_mass(each, cores) for each in found])
     best, *others = (

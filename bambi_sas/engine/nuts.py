@@ -33,6 +33,15 @@ class Run:
         stats["diverging"] = np.diff(passed, axis=1, prepend=0) > 0
         return Run([chain[own] for chain, own in zip(self.draws, positions, strict=True)], stats)
 
+    def with_chains(self, chains: np.ndarray, other: "Run") -> "Run":
+        """Return it with some chains replaced by those of another run."""
+        order = np.arange(len(self.draws))
+        order[chains] = len(order) + np.arange(len(chains))
+        draws = self.draws + other.draws
+        shared = [name for name in self.stats if name in other.stats]
+        stats = {name: np.vstack([self.stats[name], other.stats[name]])[order] for name in shared}
+        return Run([draws[chain] for chain in order], stats)
+
     def thinned(self, step: int) -> "Run":
         """Return every ``step``-th draw."""
         positions = np.arange(step - 1, len(self.draws[0]), step)

@@ -14,7 +14,7 @@ from bambi_sas.native.lanes import BLOCK, FIRST, OUT, SIDE, SLOPE, STEP, Y
 from bambi_sas.native.routines import Routine, call
 
 KNOWN_LANES = 5
-_LOGIT, _SHARE = lanes.SCRATCH[:2]
+_LOGIT, _SHARE = lanes.SCRATCH[-2:]
 
 
 class Recorded(NamedTuple):

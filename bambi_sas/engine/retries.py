@@ -6,33 +6,43 @@ from typing import Any
 
 import numpy as np
 
-from bambi_sas.engine import funnels
+from bambi_sas import _messages
+from bambi_sas.engine import funnels, nuts
 from bambi_sas.engine.density import Density
 from bambi_sas.engine.rows import TrainingRows
 from bambi_sas.engine.target import Target
 from bambi_sas.posterior.diagnostics import SHORT_RUN, Diagnostics
 
+MESSAGE = "The sampler had %s. Retrying with %s."
 _MOST_RETRIES = 3
 _TUNE = 500
 _STRAIGHTENED = "its funnels straightened"
 # How much shorter a retry's steps are, and how much longer its chains.
 _SHORTER, _LONGER = 2.5, 3
+# So few divergences are mended by running only their chains again, with steps so much shorter that
+# a path has twice as many.
+_FEW_DIVERGENCES, _A_LITTLE_SHORTER = 2, 1.6
 # The steps a draw that a retry may aim at, times the rows that each step costs as much as.
 _MOST_WORK = 650_000
 
 
 @dataclass(frozen=True)
 class Attempt:
-    """One run: nutpie's ``options``, and chains that are ``length`` times as long as asked.
+    """One run.
 
     Attributes
     ----------
+    density : Density
+    options : dict
+        nutpie's.
     rows : int
         Those that each step reads.
     deepest : int
         The limit of depth for a retry.
     plain : Target
         With no funnels.
+    length, weighed : int
+        How many times as many draws as were asked for it makes, and keeps for importance weights.
     earlier : tuple of Diagnostics
         Of the runs before it.
     remedies : tuple of str
@@ -41,10 +51,11 @@ class Attempt:
 
     density: Density
     options: dict[str, Any]
-    length: int
     rows: int
     deepest: int
     plain: Target
+    length: int = 1
+    weighed: int = 1
     earlier: tuple[Diagnostics, ...] = ()
     remedies: tuple[str, ...] = ()
 
@@ -56,6 +67,20 @@ class Attempt:
     @property
     def _is_bent(self) -> bool:
         return self.density.target.transforms != self.plain.transforms
+
+    def run(self, rng: np.random.Generator) -> nuts.Run:
+        """Sample, and then repeat any chains that had one of a few divergences."""
+        options = self.options | {"draws": self.options["draws"] * self.length}
+        run = nuts.run(self.density, rng, **options)
+        counts = run.stats["diverging"].sum(axis=1)
+        chains = np.flatnonzero(counts)
+        if not 0 < counts.sum() <= _FEW_DIVERGENCES or self.earlier:
+            return run
+        said = f"{counts.sum()} divergence{'s' * int(counts.sum() > 1)}"
+        _messages.log.warning(MESSAGE, said, "smaller steps where it diverged")
+        options |= {"chains": len(chains), "maxdepth": min(options["maxdepth"] + 1, self.deepest)}
+        options["max_step_size"] = np.median(run.stats["step_size"]) / _A_LITTLE_SHORTER
+        return run.with_chains(chains, nuts.run(self.density, rng, **options))
 
     def _positions(self, draws: np.ndarray) -> np.ndarray:
         """Return some draws as positions of the plain target."""
@@ -105,10 +130,5 @@ class Attempt:
         if not remedies or (self._is_bent and remedies == [_STRAIGHTENED]):
             return None
         earlier = (*self.earlier, health)
-        changes: dict[str, Any] = {
-            "density": density,
-            "options": options,
-            "length": length,
-            "earlier": earlier,
-        }
-        return replace(self, remedies=(*remedies,), **changes), draws
+        retry = replace(self, density=density, options=options, length=length, earlier=earlier)
+        return replace(retry, remedies=(*remedies,)), draws

@@ -13,7 +13,7 @@ from bambi_sas.design.sparse import Sparse
 from bambi_sas.design.terms import Term
 from bambi_sas.engine import recorded, regression
 from bambi_sas.engine.layout import Effect, Kind, Layout, lay_out
-from bambi_sas.engine.likelihood import Likelihood, Separable, part
+from bambi_sas.engine.likelihood import Likelihood, part
 from bambi_sas.native import lanes
 from bambi_sas.native.routines import Routine
 from bambi_sas.posterior.posterior import moved_intercepts
@@ -60,6 +60,11 @@ class TrainingRows:
             if term.parameter == parameter:
                 matrix[:, where] = term.centred(self.columns[term].dense())
         return matrix
+
+    def sparse_matrix(self, term: Term, size: int) -> sparse.csr_array:
+        """Return a term's columns in their places among ``size``."""
+        own = self.columns[term]
+        return Sparse(own.values, own.index + self.slices[term].start, size).matrix()
 
     def likelihood(self) -> "RowLikelihood":
         """Return the compiled log-likelihood."""
@@ -136,16 +141,21 @@ class TrainingRows:
 
 
 @dataclass(frozen=True)
-class RowLikelihood(Separable):
+class RowLikelihood(Likelihood):
     """The sum over some ``rows``, given the ``records`` that `regression.log_likelihood` reads."""
 
     rows: TrainingRows
     records: tuple[regression.Extension, Layout]
 
     @property
-    def costs(self) -> np.ndarray:
-        """One for each row."""
-        return np.ones(len(self.rows.observed))
+    def work(self) -> int:
+        """How many times it computes the family's density."""
+        return len(self.rows.observed)
+
+    @property
+    def cost(self) -> int:
+        """What a step that reads it costs, in rows."""
+        return self.work
 
     def by_unit(self, inputs: np.ndarray) -> np.ndarray:
         """Return each row's term, as draws by rows."""
@@ -153,7 +163,7 @@ class RowLikelihood(Separable):
         part(regression.log_likelihood, *self.records, by_row)(inputs, np.zeros((len(inputs), 1)))
         return by_row.values
 
-    def weighted(self, weights: np.ndarray) -> Likelihood:
+    def weighted(self, weights: np.ndarray) -> "RowLikelihood":
         """Return the sum of the rows' terms times some weights."""
         rows = self.rows[np.flatnonzero(weights)]
         observed = replace(rows.observed, weights=rows.observed.weights * weights[weights > 0])

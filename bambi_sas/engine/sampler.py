@@ -1,6 +1,11 @@
-"""Sample a target with settings that need no tuning."""
+"""Sample a target with settings that need no tuning.
+
+It tries the cheapest way first: a surrogate with the largest factor integrated out; a surrogate
+for all the coefficients; the exact likelihood. docs/sampling.md has the rules.
+"""
 
 import contextlib
+import math
 import time
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,15 +14,14 @@ import numpy as np
 
 from bambi_sas import _messages, _threads
 from bambi_sas.design.blocks import Coords
-from bambi_sas.engine import modes, nuts, surrogate
+from bambi_sas.engine import importance, modes, nuts, retries, surrogate, target
 from bambi_sas.engine.density import Density
-from bambi_sas.engine.nuts import Run
+from bambi_sas.engine.marginal import Factor, Marginal
 from bambi_sas.engine.retries import Attempt
 from bambi_sas.engine.rows import TrainingRows
 from bambi_sas.engine.settings import Settings
 from bambi_sas.engine.surrogate import Surrogate
-from bambi_sas.engine.target import Target
-from bambi_sas.engine.whitening import refine
+from bambi_sas.engine.whitening import MOST_DENSE, refine, whiten
 from bambi_sas.posterior.diagnostics import diagnose
 from bambi_sas.posterior.posterior import Posterior
 from bambi_sas.posterior.sampled import Sampled
@@ -26,10 +30,16 @@ from bambi_sas.posterior.sampled import Sampled
 _FEW_ROWS = 500
 # A healthy fit takes 15 steps a draw, so one stuck at the first limit takes 4 times as long.
 _FIRST_DEPTH, _RETRY_DEPTH = 6, 9
-_MOST_ROUGH_VALUES = 500_000
+# The most coordinates to keep of a run, from which to plan the next.
+_MOST_PILOT_VALUES = 500_000
 # With more coefficients, nutpie's low-rank update costs more than the gradients that it saves.
 _MOST_LOW_RANK = 64
 _PILOT = {"chains": 2, "tune": 100, "draws": 40, "maxdepth": 6, "progress_bar": False}
+# With more nodes a row than this, the exact sampler is quicker than the quadrature.
+_MOST_NODES = 200
+_MOST_WEIGHED = 6
+# How many effects may wait to be resampled, beyond those of the draws that are wanted: 1.6 GB.
+_MOST_SPARE_EFFECTS = 2e8
 
 
 @dataclass
@@ -42,12 +52,14 @@ class Sampler:
     training : TrainingRows
     extras : dict
         The dimensions of any variables that only PyMC knows.
+    rivals : list of ndarray
+        The coefficients at any other modes.
     """
 
     settings: Settings
     training: TrainingRows
     extras: dict[str, Coords]
-    rivals: list[np.ndarray] = field(init=False)
+    rivals: list[np.ndarray] = field(default_factory=list)
     rng: np.random.Generator = field(init=False)
     cores: int = field(init=False)
 
@@ -61,83 +73,143 @@ class Sampler:
         """Whether the model has smooths or group effects."""
         return any(term.is_bulky for term in self.training.design.terms)
 
-    def sample(self, target: Target) -> Sampled:
-        """Return the posterior, by way of a stand-in for the likelihood if that is good enough."""
+    def sample(self, whole: target.Target) -> Sampled:
+        """Return the posterior."""
         self.rng = np.random.default_rng(self.settings.random_seed)
         self.cores = int(self.settings.cores or _threads.all_cores())
-        started, result = time.perf_counter(), None
+        started, result, pilot = time.perf_counter(), None, None
+        may_stand_in = self.settings.surrogate and bool(whole.transforms)
         with _threads.serial_blas(), np.errstate(all="ignore"):
-            density, self.rivals = modes.best_of(Density(target), self.cores)
-            may_pay = target.transforms and surrogate.may_pay(self.rows, target.inputs)
-            if may_pay and self.settings.surrogate:
-                # A posterior that has collapsed has no curvature to match.
-                with contextlib.suppress(np.linalg.LinAlgError):
-                    result = self._by_surrogate(density)
-            result = result or self._exactly(density)
-        assert result is not None
-        return replace(
-            result, facts={**result.facts, "sampling_time": time.perf_counter() - started}
-        )
+            # A posterior that has collapsed has no curvature to match.
+            with contextlib.suppress(np.linalg.LinAlgError):
+                result = self._by_marginal() if may_stand_in else None
+            if result is None:
+                may_stand_in = may_stand_in and surrogate.may_pay(self.rows, whole.inputs)
+                most_dense = len(whole.start) if may_stand_in else MOST_DENSE
+                density, self.rivals = modes.best_of(Density(whole), self.cores, most_dense)
+                if may_stand_in:
+                    with contextlib.suppress(np.linalg.LinAlgError):
+                        result, pilot = self._by_surrogate(density)
+                result = result or self._exactly(density, pilot)
+        seconds = time.perf_counter() - started
+        return replace(result, facts={**result.facts, "sampling_time": seconds})
 
     def _is_near_normal(self, density: Density) -> bool:
         return not self.is_pooled and self.rows >= 100 * density.size
 
-    def _pilot(self, density: Density) -> Run:
-        return nuts.run(density, self.rng, cores=min(self.cores, 2), **_PILOT)
+    def _pilot(self, density: Density) -> np.ndarray:
+        """Return the coordinates of a short run."""
+        return nuts.run(density, self.rng, cores=min(self.cores, 2), **_PILOT).sample(200)
 
-    def _exactly(self, density: Density) -> Sampled | None:
+    def _exactly(self, density: Density, positions: np.ndarray | None) -> Sampled:
+        """Sample the exact density, given the ``positions`` of any run under a surrogate."""
         options = self._options(density)
         if not self._is_near_normal(density):
-            density = refine(density, self._pilot(density).sample(200), self.cores)
+            pilot = (
+                self._pilot(density) if positions is None else density.axes.coordinates(positions)
+            )
+            density = refine(density, pilot, self.cores)
             options["adaptation"] = "diag" if density.size > _MOST_LOW_RANK else "low_rank"
-        return self._with_retries(density, options, None, 1)
+            options["exact_normal_trajectory"] = density.size > _MOST_LOW_RANK
+        result = self._with_retries(self._attempt(density, options, self.rows), None)[0]
+        assert result is not None
+        return result
 
-    def _by_surrogate(self, exact: Density) -> Sampled | None:
-        stand_in, length = Surrogate.at_mode(exact, self.cores), 1
-        density = exact.with_likelihood(stand_in.function)
-        if not self._is_near_normal(density):
-            draws = self._pilot(density).sample(200)
-            stand_in, share = stand_in.refitted(density.inputs(draws))
-            if not share >= surrogate.LEAST_SHARE:
-                return None
-            density = refine(exact.with_likelihood(stand_in.function), draws, self.cores)
-            # Longer chains make up for uneven weights, and cost little beside very many rows.
-            length = 1 + (share < 0.6 or (self.is_pooled and self.rows >= 2 * density.size**2))
-        return self._with_retries(density, self._options(density), stand_in, length)
+    def _by_marginal(self) -> Sampled | None:
+        """Integrate the largest factor out, if it has groups too many and too small to keep."""
+        factor = Factor.largest(self.training)
+        if factor is None or not surrogate.may_pay(self.rows, factor.rest.size):
+            return None
+        if factor.is_near_normal and surrogate.may_pay(self.rows, self.training.size):
+            return None
+        density = whiten(Density(target.of_rows(self.training, factor)), self.cores, self.rows)
+        plausible = np.vstack([np.zeros(density.size), self.rng.normal(size=(3, density.size))])
+        marginal = density.target.likelihood
+        assert isinstance(marginal, Marginal)
+        marginal = marginal.settled(density.inputs(plausible))
+        if marginal.work > _MOST_NODES * self.rows:
+            return None
+        result = self._by_surrogate(density.with_likelihood(marginal))[0]
+        return result and replace(result, facts={**result.facts, "integrated": factor.name})
+
+    def _by_surrogate(self, exact: Density) -> tuple[Sampled | None, np.ndarray | None]:
+        """Return the posterior or, if no stand-in is close enough, None and a run's positions."""
+        stand_in = Surrogate.at_mode(exact, self.cores)
+        density, options = exact.with_likelihood(stand_in.function), self._options(exact)
+        if self._is_near_normal(exact):
+            result, positions = self._with_retries(self._attempt(density, options), stand_in)
+            if result is not None:
+                return result, None
+        else:
+            positions = exact.axes.position(self._pilot(density))
+        # A run that is refused has seen more of the tails, so it is the pilot of one more.
+        for turn in range(2):
+            pilot = exact.axes.coordinates(positions)
+            stand_in = stand_in.refitted(exact.inputs(pilot[:400]))
+            if not stand_in.variance < importance.MOST_VARIANCE:
+                # So poor a stand-in's draws would only mislead the exact sampler.
+                return None, None
+            density = refine(exact.with_likelihood(stand_in.function), pilot, self.cores)
+            own = options | {"exact_normal_trajectory": bool(stand_in.kept.parts)}
+            attempt = replace(self._attempt(density, own), **self._lengths(stand_in, turn))
+            result, positions = self._with_retries(attempt, stand_in)
+            if result is not None:
+                return result, None
+        return None, positions
+
+    def _lengths(self, stand_in: Surrogate, turn: int) -> dict[str, Any]:
+        """Return how much longer the chains are than was asked, and how much of that is weighed."""
+        exact, inputs = stand_in.exact, len(stand_in.steps)
+        weighed = math.ceil(importance.FAIR_SHARE * math.exp((1 + turn) * stand_in.variance))
+        weighed = min(max(weighed, 1 + turn * (not stand_in.kept.parts)), _MOST_WEIGHED)
+        if isinstance(exact, Marginal):
+            effects = (
+                exact.factor.size * exact.factor.k * self.settings.draws * self.settings.chains
+            )
+            weighed = max(min(weighed, int(_MOST_SPARE_EFFECTS / effects)), 1)
+        # Thinning makes the draws nearly independent, and costs little beside very many rows.
+        is_cheap = self.is_pooled and exact.work >= 8 * inputs**2 and not stand_in.kept.parts
+        return {"length": max(weighed, 2 if is_cheap else 1), "weighed": weighed}
+
+    def _attempt(self, density: Density, options: dict[str, Any], rows: int = 0) -> Attempt:
+        own = self.settings.nuts
+        return Attempt(
+            density, options | own, rows, own.get("maxdepth", _RETRY_DEPTH), density.target
+        )
 
     def _with_retries(
-        self, density: Density, options: dict[str, Any], stand_in: Surrogate | None, length: int
-    ) -> Sampled | None:
-        """Sample until a run is clean or nothing more would help; None if the stand-in is poor."""
-        own, rows = self.settings.nuts, 0 if stand_in else self.rows
-        attempt = Attempt(
-            density, options | own, length, rows, own.get("maxdepth", _RETRY_DEPTH), density.target
-        )
+        self, attempt: Attempt, stand_in: Surrogate | None
+    ) -> tuple[Sampled | None, np.ndarray]:
+        """Sample until a run is clean or nothing more would help. Also return its positions.
+
+        There is no result if the stand-in's weights are refused.
+        """
         while True:
-            result, rough = self._run(attempt, stand_in)
-            retry = result and attempt.after(result.diagnostics, result.stats, rough, self.training)
+            result, pilot = self._run(attempt, stand_in)
+            retry = result and attempt.after(result.diagnostics, result.stats, pilot, self.training)
             if not retry:
-                return result
+                return result, attempt.density.axes.position(pilot)
             del result
             attempt = replace(retry[0], density=refine(retry[0].density, retry[1], self.cores))
             said = ", ".join(attempt.earlier[-1].problems), " and ".join(attempt.remedies)
-            _messages.log.warning("The sampler had %s. Retrying with %s.", *said)
+            _messages.log.warning(retries.MESSAGE, *said)
 
     def _run(
         self, attempt: Attempt, stand_in: Surrogate | None
     ) -> tuple[Sampled | None, np.ndarray]:
         """Return a run's result, and some of its draws' coordinates."""
-        density, options, length = attempt.density, attempt.options, attempt.length
-        draws = options["draws"]
-        whole = nuts.run(density, self.rng, **options | {"draws": draws * length})
-        rough = whole.sample(int(np.clip(_MOST_ROUGH_VALUES // density.size, 200, 4000)))
+        density, options = attempt.density, attempt.options
+        effects: dict[str, np.ndarray] = {}
+        draws, whole = options["draws"], attempt.run(self.rng)
+        pilot = whole.sample(int(np.clip(_MOST_PILOT_VALUES // density.size, 200, 4000)))
         facts = {"tuning_steps": options["tune"], "target_accept": options["target_accept"]}
-        run: Run | None = whole.thinned(length)
-        if stand_in is not None:
-            run, facts["surrogate_share"] = stand_in.corrected(whole, density, draws, self.rng)
+        run: nuts.Run | None = whole.thinned(attempt.length // attempt.weighed)
         del whole
+        if stand_in is not None and run is not None:
+            run, share, effects = importance.resampled(stand_in, run, density, draws, self.rng)
+            facts["surrogate_share"] = float(share)
         if run is None:
-            return None, rough
+            return None, pilot
         values = np.empty((density.size, len(run.draws) * draws))
         for first in range(0, values.shape[1], draws):
             # Each chain is let go once it has been read.
@@ -146,12 +218,11 @@ class Sampler:
                 part = density.values(chain[start : start + 128])
                 values[:, first + start : first + start + len(part)] = part.T
         facts["modes"] = 1 + modes.unvisited(self.rivals, values[: density.target.inputs].T)
-        variables = density.target.variables(values)
-        posterior = Posterior.of_sampled(
-            self.training.design, variables, options["chains"], self.extras
-        )
+        variables = density.target.variables(values) | effects
+        design, facts["inference_library"] = self.training.design, "nutpie"
+        posterior = Posterior.of_sampled(design, variables, options["chains"], self.extras)
         health = diagnose(posterior, run.stats, facts["modes"])
-        return Sampled(posterior, run.stats, facts | {"inference_library": "nutpie"}, health), rough
+        return Sampled(posterior, run.stats, facts, health), pilot
 
     def _options(self, density: Density) -> dict[str, Any]:
         settings, is_near_normal = self.settings, self._is_near_normal(density)

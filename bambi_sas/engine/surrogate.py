@@ -1,10 +1,12 @@
-"""A quadratic stand-in for the likelihood, and the weights that correct it. See docs/sampling.md.
+"""A stand-in for the likelihood: a few of its terms, and a quadratic. See docs/sampling.md.
 
-With many rows the log-likelihood is nearly quadratic in the coefficients; only the priors are not.
-NUTS then runs at a cost that ignores the rows, which are read once a draw instead of once a step.
+With many rows the log-likelihood is nearly quadratic in the coefficients (Le Cam's local asymptotic
+normality); only the priors are not. NUTS then runs at a cost that ignores the rows, which
+`importance` reads once a draw instead of once a step.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,20 +14,21 @@ from scipy import linalg
 
 from bambi_sas.engine.density import Density
 from bambi_sas.engine.likelihood import Likelihood, part
-from bambi_sas.engine.nuts import Run
-from bambi_sas.native import pareto, simd
+from bambi_sas.engine.marginal import Marginal
+from bambi_sas.engine.rows import RowLikelihood
+from bambi_sas.engine.subsets import Bends
+from bambi_sas.native import simd
 
-_LEAST_ROWS = 500
-_ROWS_A_COEFFICIENT = 5
+# With fewer rows the exact sampler takes under a second, and the quadratic is seldom close.
+_LEAST_ROWS, _ROWS_A_COEFFICIENT = 500, 5
+# Beyond this the curvature no longer fits in the processor's cache.
 _MOST_COEFFICIENTS = 700
-# Weights are poor below this effective share of the draws, or with a tail heavier than this.
-LEAST_SHARE, _MOST_K = 0.3, 0.7
-_EVEN_SHARE = 0.85
-# Weights are left out if their logs' SD is mild, and if so many draws show that they can move no
-# estimate by so many SDs. Fewer draws must show it by a wider margin.
-_MILD, _TRIALS = 0.25, ((64, 0.03), (256, 0.06))
 # Where the stand-in puts a coefficient this many SDs out, the truth may be so many nats likelier.
-_DEPTH, _MOST_EXCESS = 3.0, 1.5
+_DEPTH, MOST_EXCESS = 3.0, 2.0
+# Log weights that vary less than this in a pilot leave too little to gain by keeping terms exact.
+_GOOD_VARIANCE, _GOOD_EXCESS = 0.16, 1.3
+# A unit whose own cubic term has this variance gives the weights a heavy tail.
+_ODD_VARIANCE = 0.03
 
 
 def may_pay(rows: int, coefficients: int) -> bool:
@@ -35,7 +38,7 @@ def may_pay(rows: int, coefficients: int) -> bool:
 
 
 class Quadratic(NamedTuple):
-    """``slope @ d - d @ curvature @ d / 2``, where ``d`` is the coefficients less ``centre``."""
+    """``slope @ d - d @ curvature @ d / 2``, where ``d`` is the inputs less ``centre``."""
 
     centre: np.ndarray
     slope: np.ndarray
@@ -55,117 +58,149 @@ def _quadratic(inputs: np.ndarray, results: np.ndarray, form: Quadratic) -> None
             results[draw, 1 + j] += gradient[j]
 
 
+class Stencil(NamedTuple):
+    """A ``centre``, triangular ``steps`` each way from it, and the exact gradients there."""
+
+    centre: np.ndarray
+    steps: np.ndarray
+    gradients: np.ndarray
+
+    @classmethod
+    def of(cls, exact: Likelihood, centre: np.ndarray, steps: np.ndarray, cores: int) -> "Stencil":
+        """Take the steps, each shortened if it ends where there is no likelihood."""
+        steps, results = steps.copy(), np.empty((2, len(steps), 1 + len(centre)))
+        is_open = np.ones(len(steps), bool)
+        for turn in range(6):
+            steps[is_open] /= 3 if turn else 1
+            ends = np.vstack([centre + steps[is_open], centre - steps[is_open]])
+            results[:, is_open] = np.split(exact(ends, True, cores), 2)
+            if not (is_open := ~np.isfinite(results).all(axis=(0, 2))).any():
+                return cls(centre, steps, np.vstack([exact(centre[None], True), *results])[:, 1:])
+        raise np.linalg.LinAlgError("The posterior has collapsed, and has no curvature to match.")
+
+    def quadratic(self, kept: Likelihood, is_concave: bool = True) -> Quadratic:
+        """Match the gradient and the mean curvature of all but the ``kept`` terms."""
+        centre, steps, gradients = self
+        gradients = gradients - kept(centre + np.vstack([0 * centre, steps, -steps]), True)[:, 1:]
+        here, (up, down) = gradients[0], np.split(gradients[1:], 2)
+        curvature = (down - up) @ steps.T / 2
+        values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
+        axes = linalg.solve_triangular(steps, vectors, check_finite=False)
+        values = np.maximum(values, 0) if is_concave else values
+        # The mean over a normal posterior, to the second order.
+        slope = here + ((up + down) / 2 - here).sum(axis=0)
+        return Quadratic(centre, slope, axes * values @ axes.T)
+
+
+class Tails(NamedTuple):
+    """The mean of some draws and, for each input, the likeliest ways for it to be far from there.
+
+    Weights can't show a tail that the draws never reach, such as that of a rare level.
+    """
+
+    centre: np.ndarray
+    steps: np.ndarray
+
+    @classmethod
+    def of(cls, points: np.ndarray) -> "Tails":
+        """Find them by regression on each input."""
+        covariance = np.atleast_2d(np.cov(points.T))
+        steps = _DEPTH * covariance / np.sqrt(np.diag(covariance))[:, None]
+        return cls(points.mean(axis=0), np.vstack([steps, -steps]))
+
+    def rises(self, likelihood: Likelihood, cores: int = 1) -> np.ndarray:
+        """Return a log-likelihood's height above its tangent plane at the end of each step."""
+        here = likelihood(self.centre[None], True)[0]
+        ends = likelihood(self.centre + self.steps, cores=cores)[:, 0]
+        return ends - here[0] - self.steps @ here[1:]
+
+    def excess(self, exact_rises: np.ndarray, stand_in: Likelihood) -> float:
+        """Return how many nats likelier the truth is than a stand-in says, at worst."""
+        return float(np.fmax.reduce(exact_rises - self.rises(stand_in)))
+
+
 @dataclass(frozen=True)
 class Surrogate:
-    """A stand-in for an ``exact`` likelihood, and steps of one posterior SD in every direction."""
+    """A stand-in for a likelihood.
 
-    exact: Likelihood
+    Attributes
+    ----------
+    exact : RowLikelihood or Marginal
+    form : Quadratic
+    steps : ndarray, shape (inputs, inputs)
+        Of one posterior SD, in every direction.
+    cores : int
+    kept : Likelihood
+        The terms that are computed at every step.
+    variance, excess : float
+        As a pilot showed them: that of the log weights, and the `Tails.excess`.
+    """
+
+    exact: RowLikelihood | Marginal
     form: Quadratic
     steps: np.ndarray
     cores: int
+    kept: Likelihood = Likelihood(())  # noqa: RUF009
+    variance: float = 0.0
+    excess: float = 0.0
 
     @classmethod
     def at_mode(cls, density: Density, cores: int) -> "Surrogate":
         """Expand the likelihood of a density whose axes make it near a standard normal."""
-        small = 1e-3 * np.eye(density.size)
-        steps = (density.inputs(small) - density.inputs(-small)) / 2e-3
-        centre = density.inputs(small[:1] * 0)[0]
-        return cls.around(density.target.likelihood, centre, np.linalg.qr(steps, mode="r"), cores)
+        exact, small = density.target.likelihood, 1e-3 * np.eye(density.size)
+        assert isinstance(exact, RowLikelihood | Marginal)
+        steps = np.linalg.qr((density.inputs(small) - density.inputs(-small)) / 2e-3, mode="r")
+        stencil = Stencil.of(exact, density.inputs(small[:1] * 0)[0], steps, cores)
+        return cls(exact, stencil.quadratic(Likelihood(())), steps, cores)
 
-    @classmethod
-    def around(
-        cls, exact: Likelihood, centre: np.ndarray, steps: np.ndarray, cores: int
-    ) -> "Surrogate":
-        """Match the gradient and the curvature, as averaged over one step each way."""
-        slopes = exact(centre + np.vstack([0 * centre, steps, -steps]), True, cores)[:, 1:]
-        here, (up, down) = slopes[0], np.split(np.nan_to_num(slopes[1:]), 2)
-        curvature = (down - up) @ steps.T / 2
-        values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
-        root = linalg.solve_triangular(
-            steps, vectors * np.sqrt(np.maximum(values, 0)), check_finite=False
-        )
-        slope = here + ((up + down) / 2 - here).sum(axis=0)
-        return cls(exact, Quadratic(centre, slope, root @ root.T), steps, cores)
-
-    @property
+    @cached_property
     def function(self) -> Likelihood:
         """The compiled stand-in."""
-        return Likelihood((part(_quadratic, self.form),))
+        return self.kept + Likelihood((part(_quadratic, self.form),))
 
-    def refitted(self, points: np.ndarray) -> tuple["Surrogate", float]:
-        """Expand it again around draws of the coefficients; also return the share to expect."""
-        new = self.around(self.exact, points.mean(axis=0), self.steps, self.cores)
-        gaps = self.exact(points, True, self.cores) - new.function(points, True)
-        slope = gaps[:, 1:].mean(axis=0)
-        log_weights = gaps[:, 0] - (points - new.form.centre) @ slope
-        form = new.form._replace(slope=new.form.slope + slope)
-        return Surrogate(self.exact, form, self.steps, self.cores), float(
-            np.exp(-log_weights.var())
+    def refitted(self, points: np.ndarray) -> "Surrogate":
+        """Return the best stand-in around some draws of the inputs, with terms kept if it pays."""
+        stencil = Stencil.of(self.exact, points.mean(axis=0), self.steps, self.cores)
+        at_points, tails = self.exact(points, True, self.cores), Tails.of(points)
+        in_tails = tails.rises(self.exact, self.cores)
+
+        def keeping(kept: Likelihood, is_concave: bool = True) -> Surrogate:
+            form = stencil.quadratic(kept, is_concave)
+            gaps = at_points - replace(self, form=form, kept=kept).function(points, True)
+            slope = gaps[:, 1:].mean(axis=0)
+            new = replace(self, form=form._replace(slope=form.slope + slope), kept=kept)
+            variance = np.var(gaps[:, 0] - (points - form.centre) @ slope)
+            excess = tails.excess(in_tails, new.function)
+            return replace(new, variance=np.nan_to_num(variance, nan=np.inf), excess=excess)
+
+        # A pilot lacks the tails that one very odd unit gives, so look for such units too.
+        bends = Bends.of(self.exact, points)
+        best, odd = keeping(Likelihood(())), bends.variances[bends.variances > _ODD_VARIANCE]
+        best = replace(best, variance=best.variance + odd.sum())
+        if best.variance < _GOOD_VARIANCE and best.excess < _GOOD_EXCESS:
+            return best
+        least = self._draw_cost(0) * best.waste
+        for weights in bends.subsets():
+            kept = self.exact.weighted(weights)
+            if (cost := self._draw_cost(kept.cost)) < least:
+                new = keeping(kept, weights.max() <= 1)
+                if cost * new.waste < least:
+                    best, least = new, cost * new.waste
+        return best
+
+    def _draw_cost(self, kept_rows: int) -> float:
+        """Return the densities that a draw costs as much as: all once, and some at 16 steps."""
+        return self.exact.work + 16 * (kept_rows + len(self.steps) ** 2 / 8)
+
+    @property
+    def waste(self) -> float:
+        """About how many draws it will take to get one that counts."""
+        # Pilots see half of the variance. A refusal costs a run, and often the exact sampler.
+        risk = np.clip(self.excess - _GOOD_EXCESS, 0, 1)
+        return float(np.exp(min(2 * self.variance, 100)) * (1 + 5 * risk))
+
+    def gaps(self, points: np.ndarray, gradients: bool = False) -> np.ndarray:
+        """Return the exact log-likelihood less the stand-in's, as `likelihood.part` describes."""
+        return self.exact(points, gradients, self.cores) - self.function(
+            points, gradients, self.cores
         )
-
-    def log_weights(self, points: np.ndarray) -> np.ndarray:
-        """Return the exact log-likelihood less the stand-in's, at each row of coefficients."""
-        gaps = self.exact(points, cores=self.cores)[:, 0] - self.function(points)[:, 0]
-        return np.where(np.isnan(gaps), -np.inf, gaps)
-
-    def excess(self, points: np.ndarray) -> float:
-        """Return how much likelier the truth is, at worst, where one coefficient is far out.
-
-        Weights can't show a tail that the draws never reach, such as that of a rare level.
-        """
-        centre, covariance = points.mean(axis=0), np.atleast_2d(np.cov(points.T))
-        steps = _DEPTH * covariance / np.sqrt(np.diag(covariance))[:, None]
-        gaps = self.log_weights(centre + np.vstack([0 * centre, steps, -steps]))
-        return float(gaps.max() - gaps[0])
-
-    def _trial(self, points: np.ndarray) -> tuple[np.ndarray, bool]:
-        """Return the log weights of the first few draws, and whether all can be left out."""
-        gaps = np.empty((0, 1 + points.shape[1]))
-        for count, negligible in _TRIALS:
-            new = points[len(gaps) : count]
-            gaps = np.vstack([gaps, self.exact(new, True, self.cores) - self.function(new, True)])
-            if gaps[:, 0].std() < _MILD and _worst_shift(points[:count], gaps[:, 1:]) < negligible:
-                return gaps[:, 0], True
-        return gaps[:, 0], False
-
-    def corrected(
-        self, run: Run, density: Density, draws: int, rng: np.random.Generator
-    ) -> tuple[Run | None, float]:
-        """Return ``draws`` a chain from the exact posterior, or None; and the weights' share."""
-        points = density.inputs(np.vstack(run.draws))
-        if not self.excess(points) < _MOST_EXCESS:
-            return None, 0.0
-        step = len(run.draws[0]) // draws
-        kept = points[step - 1 :: step]
-        order = rng.permutation(len(kept))
-        gaps, is_negligible = self._trial(kept[order])
-        if is_negligible:
-            return run.thinned(step), float(np.exp(-gaps.var()))
-        if gaps.std() < _MILD:
-            rest = self.log_weights(kept[order[len(gaps) :]])
-            run, log_weights = run.thinned(step), np.append(gaps, rest)[order.argsort()]
-        else:
-            log_weights = self.log_weights(points)
-        weights = np.exp(log_weights - log_weights.max())
-        share = float(weights.mean() ** 2 / np.mean(weights**2))
-        # The tail's shape matters only once a few weights stand out.
-        is_tame = share > _EVEN_SHARE or pareto.smooth(-log_weights[None])[1][0] < _MOST_K
-        if not (share >= LEAST_SHARE and is_tame):
-            return None, share
-        # Resampling keeps each chain's order, so repeats count against its effective size.
-        running = weights.reshape(len(run.draws), -1).cumsum(axis=1)
-        marks = (np.arange(draws) + rng.uniform(size=(len(running), 1))) / draws * running[:, -1:]
-        return run.taken(np.array(list(map(np.searchsorted, running, marks)))), share
-
-
-def _worst_shift(points: np.ndarray, slopes: np.ndarray) -> float:
-    """Bound how far weights move anything that depends on one linear combination, in its SDs.
-
-    The bound is the SD of the part of the log weights that follows that combination. Their
-    ``slopes`` give it: it is the mean slope, and a third of the rest's variance, since what a
-    quadratic leaves is mostly cubic.
-    """
-    deviations = (points - points.mean(axis=0)) / np.sqrt(len(points))
-    mean = slopes.mean(axis=0)
-    rest = np.linalg.norm((slopes - mean) @ deviations.T, 2) ** 2 / len(points)
-    return float(np.sqrt(np.sum((deviations @ mean) ** 2) + rest / 3))

@@ -5,9 +5,10 @@ coefficients first. SDs and positive constants stay as their logarithms, and cor
 inverse hyperbolic tangents of partial ones.
 """
 
+import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from bambi_sas.design.packed import Elements, Unpackable
 from bambi_sas.design.terms import Constant
 from bambi_sas.engine import correlated
 from bambi_sas.engine.likelihood import Likelihood
+from bambi_sas.engine.marginal import Factor, Marginal
 from bambi_sas.engine.priors import Pools, Singles
 from bambi_sas.engine.rows import TrainingRows
 from bambi_sas.engine.transforms import Transform
@@ -46,6 +48,9 @@ class Target:
         Where each intercept and constant parameter lies, and its `Role.meaning`.
     pools : Pools, optional
         If every coefficient is linear in the position, given the SDs.
+    to_inputs : tuple of Transform
+        If a factor is integrated out, the steps from its log SDs and partial correlations to
+        the covariance that the likelihood takes.
     """
 
     transforms: tuple[Transform, ...]
@@ -57,19 +62,30 @@ class Target:
     groups: list[slice] = field(default_factory=list)
     levels: dict[int, str] = field(default_factory=dict)
     pools: Pools | None = None
+    to_inputs: tuple[Transform, ...] = ()
+
+    def with_pools(self, pools: Pools) -> "Target":
+        """Return it with other units for the pooled elements, whose step follows the singles'."""
+        singles, _, *others = self.transforms
+        return replace(self, transforms=(singles, pools.transform, *others), pools=pools)
 
 
-def of_rows(rows: TrainingRows) -> Target:
-    """Return a design's fast density, or raise `Unpackable`."""
-    design = rows.design
+def of_rows(rows: TrainingRows, factor: Factor | None = None) -> Target:
+    """Return a design's fast density, with any ``factor`` integrated out; or raise `Unpackable`."""
+    design, integrated = rows.design, factor.blocks if factor else {}
     if design.options.potentials:
         raise Unpackable("it has potentials")
+    sampled = [block for block in design.blocks if block not in integrated]
     known = information.of_terms(design, rows.columns, rows.observed)
-    known |= information.of_joints(design, rows.columns, rows.observed)
-    blocks = [block.pack(known) for block in design.blocks]
-    by_name = {each.name: each for block in blocks for each in block.elements}
+    known |= information.of_joints(design, rows.columns, rows.observed, sampled)
+    blocks = {block: block.pack(known) for block in design.blocks}
+    gone, rows = ({t.label for t in factor.terms}, factor.rest) if factor else (set(), rows)
+    by_name = {e.name: e for block in blocks.values() for e in block.elements if e.name not in gone}
     terms = {term.variable: term for term in rows.slices}
-    elements = [by_name[name] for name in dict.fromkeys([*terms, *by_name])]
+    # As `Factor.entries` has them: each block's SDs, and then its correlations.
+    spreads = {block: [name for name in block.variables if name in by_name] for block in integrated}
+    inputs = [*terms, *itertools.chain(*spreads.values())]
+    elements = [by_name[name] for name in dict.fromkeys([*inputs, *by_name])]
     edges = np.cumsum([0, *(math.prod(each.shape) for each in elements)]).tolist()
     slices = {each.name: slice(*edges[i : i + 2]) for i, each in enumerate(elements)}
     constants = [n for n, term in terms.items() if isinstance(term, Constant) and term.is_positive]
@@ -91,7 +107,7 @@ def of_rows(rows: TrainingRows) -> Target:
     if len(pools.runs):
         transforms.append(pools.transform)
     followed = np.r_[0:0, *(rows.slices[term] for term in information.followed(design))]
-    joints = [joint for block in blocks for joint in block.joints]
+    joints = [joint for block in sampled for joint in blocks[block].joints]
     transforms += [correlated.transform(joint, slices, a, followed) for joint in joints]
 
     def variables(values: np.ndarray) -> dict[str, np.ndarray]:
@@ -101,20 +117,25 @@ def of_rows(rows: TrainingRows) -> Target:
             block.finish(draws)
         return draws
 
+    covariances = []
+    for names in spreads.values():
+        own = np.r_[*(slices[name] for name in names if by_name[name].logged)]
+        covariances.append(correlated.Covariance(own, own[-1] + 1).transform)
     return Target(
         tuple(transforms),
-        rows.likelihood(),
-        rows.size,
+        Marginal.of(factor) if factor else rows.likelihood(),
+        edges[len(inputs)],
         joined(lambda e: e.start),
         joined(lambda e: e.width),
         variables,
-        groups=[slices[term.label] for term in design.groups],
+        groups=[slices[term.label] for term in design.groups if term.label not in gone],
         levels={
             slices[name].start: design.roles[term.parameter].meaning
             for name, term in terms.items()
             if not term.plan.parts + term.plan.grouping
         },
         pools=None if joints else pools,
+        to_inputs=tuple(covariances),
     )
 
 

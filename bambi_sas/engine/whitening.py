@@ -7,15 +7,18 @@ poor ones cost time but never bias the draws.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from scipy import optimize
 
+from bambi_sas.engine import metric
 from bambi_sas.engine.density import Axes, Density
+from bambi_sas.engine.marginal import Marginal
 
-# Dense axes cost the square of their number at every gradient. Beyond this many, the largest
-# group effects get one axis an element, which still follows the dense ones.
-_MOST_DENSE = 160
+# Dense axes cost the square of their number at every gradient. Beyond this many, group effects
+# get the sparse axes of `metric`, and follow the dense ones.
+MOST_DENSE = 160
 # The optimiser's steps in each round.
 _CLIMBS = (10, 15, 20, 30, 40, 60, 60, 60)
 # The draws over which a curvature or a height is averaged.
@@ -24,26 +27,28 @@ _POINTS = 8
 _LEAST_CURVATURE = 0.1
 
 
-def whiten(density: Density, cores: int) -> Density:
+def whiten(density: Density, cores: int, most_dense: int = MOST_DENSE) -> Density:
     """Return the density along better axes."""
-    origin, _, _, scale = density.axes
+    density = _adapted(density)
+    origin, scale = density.axes.origin, density.axes.units
     if not np.isfinite(density(np.zeros(density.size))[0]):
         raise ValueError(
             "The model gives the data no probability at its starting point. Check that your "
             "priors and fixed parameters are valid, and are in the units of the data."
         )
     is_dense = np.ones(density.size, dtype=bool)
-    for where in sorted(density.target.groups, key=lambda where: where.start - where.stop):
-        is_dense[where] = is_dense.sum() <= _MOST_DENSE
+    for where in density.target.groups:
+        is_dense[where] = density.size <= most_dense
     dense, elements = np.flatnonzero(is_dense), np.flatnonzero(~is_dense)
     directions = np.zeros((len(dense), density.size))
     directions[np.arange(len(dense)), dense] = scale[dense]
-    density = density.along(Axes(origin, directions, elements, scale[elements]))
+    density = density.along(Axes.of(origin, directions, elements, scale[elements]))
 
     best, most = density, -np.inf
     for attempt, steps in enumerate(_CLIMBS):
         moved = climb(density, steps)
-        density = _centred(density, moved)
+        density = _adapted(_centred(density, moved))
+        density = metric.with_sparse_axes(density, 0 * moved[None])
         # The first axes may be a million times too long; later ones are near the right length.
         directions, hessian = _curvature(density, 0 * moved[None], 1e-2 if attempt else 1e-6, cores)
         values, vectors = np.linalg.eigh(hessian)
@@ -63,18 +68,53 @@ def log_mass(density: Density, cores: int) -> float:
     probes = np.random.default_rng(0).standard_normal((_POINTS, density.size))
     height = np.median(density.many(np.vstack([probes, -probes]), cores)[0])
     dense = np.delete(density.axes.directions, density.axes.elements, axis=1)
-    return float(height + np.linalg.slogdet(dense)[1])
+    return float(height + np.linalg.slogdet(dense)[1] + np.log(density.axes.units).sum())
 
 
 def refine(density: Density, draws: np.ndarray, cores: int) -> Density:
     """Return the density along axes that suit some rough draws, given in its coordinates."""
+    positions = density.axes.position(draws[:200])
+    centred = metric.with_sparse_axes(
+        _centred(density, draws.mean(axis=0)), draws[:_POINTS] - draws.mean(axis=0)
+    )
+    density, draws = centred, centred.axes.coordinates(positions)
     directions, hessian = _curvature(density, draws[:_POINTS], 1e-2, cores)
     values, vectors = np.linalg.eigh(hessian)
     # Both estimate the mean curvature, and the gradients' variance is never near zero by chance.
-    slopes = density.many(draws[:200], cores)[1] @ directions.T @ vectors
+    slopes = density.many(draws, cores)[1] @ directions.T @ vectors
     values = np.maximum(np.abs(values), 0.5 * slopes.var(axis=0))
-    centred = _centred(density, draws.mean(axis=0))
     return _turned(centred, directions, values, vectors) if np.all(values > 0) else centred
+
+
+def _adapted(density: Density) -> Density:
+    """Suit a marginal likelihood's nodes to the origin, and other groups' units to that likelihood.
+
+    A school's pupils say less of it once their own effects are integrated out. Unless its units
+    know that, the mode has the SD of schools far from its posterior.
+    """
+    target, axes = density.target, density.axes
+    if not isinstance(target.likelihood, Marginal):
+        return density
+    inputs = density.inputs(np.zeros((1, density.size)))
+    target = replace(target, likelihood=target.likelihood.near(inputs[0]))
+    if (pools := target.pools) is None or not target.groups:
+        return Density(target, axes)
+    information, ratios = pools.information.copy(), np.ones(density.size)
+    for log_sd, *run in pools.runs:
+        if any(where.start <= run[0] < where.stop for where in target.groups):
+            # Nested groups don't interact, so one step in all of them gives each one's curvature.
+            own, step, variance = slice(*run), 0 * inputs, np.exp(2 * axes.origin[log_sd])
+            step[0, own] = 0.01 / np.sqrt(1 / variance + information[own])
+            up, down = target.likelihood(inputs + np.vstack([step, -step]), True)[:, 1:]
+            information[own] = np.fmax(
+                (down - up)[own] / (2 * step[0, own]), information[own] / 100
+            )
+            ratios[own] = (1 + information[own] * variance) / (
+                1 + pools.information[own] * variance
+            )
+    ratios = np.sqrt(ratios)
+    axes = axes._replace(origin=axes.origin * ratios, directions=axes.directions * ratios)
+    return Density(target.with_pools(pools._replace(information=information)), axes)
 
 
 def _centred(density: Density, coordinates: np.ndarray) -> Density:

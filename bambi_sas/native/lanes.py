@@ -25,7 +25,10 @@ SCRATCH = tuple(lane * BLOCK for lane in range(7, 19))
 # Those of ``tails``, which other kernels call.
 RESERVED = tuple(lane * BLOCK for lane in range(19, 35))
 # Each parameter is followed by its gradient, so there is room for any number of them.
-FIRST, STEP, SLOPE = 35 * BLOCK, 2 * BLOCK, BLOCK
+FIRST, STEP, SLOPE = 35 * BLOCK + 8, 2 * BLOCK, BLOCK
+# A caller sets this one element if only the location differs from the last call's parameters. A
+# kernel may then reuse what it left in ``SCRATCH``.
+SAME_SHAPE = RESERVED[-1] + BLOCK
 KERNEL = (VECTOR, INTEGER, INTEGER)
 
 
@@ -38,7 +41,9 @@ def parameters(count: int) -> tuple[int, ...]:
 def buffer(count: int) -> np.ndarray:
     """Return a buffer for ``count`` parameters that starts on a cache line."""
     raw = np.empty(FIRST + STEP * count + 8)
-    return raw[(-simd.address(raw) & 63) // 8 :]
+    work = raw[(-simd.address(raw) & 63) // 8 :]
+    work[SAME_SHAPE] = False
+    return work
 
 
 def aligned(shape: tuple[int, ...]) -> np.ndarray:
