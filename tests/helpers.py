@@ -4,9 +4,12 @@ import h5py
 import numpy as np
 import pandas as pd
 import xarray as xr
+from arviz_stats.base import array_stats
 
 import bambi_sas as sas
 from bambi_sas.bridge.model import parts_of
+from bambi_sas.design.training import columns_of
+from bambi_sas.engine.rows import TrainingRows
 
 
 def brm(formula, data, **options):
@@ -57,6 +60,23 @@ def flat(fit, name):
     """A variable's draws, with the chains joined."""
     values = fit.idata.posterior[name].to_numpy()
     return values.reshape(-1, *values.shape[2:])
+
+
+def training_rows(formula, data, family="sinhasinh"):
+    design, training = parts_of(sas.Model(formula, data, family))
+    return TrainingRows(design, columns_of(design, training.frame), training.observed)
+
+
+def assert_same_posterior(fit, exact):
+    """Compare the shares of draws below three quantiles of every element, in Monte Carlo SEs."""
+    # Degrees of freedom are estimated from all the draws together, so have a larger error.
+    for name in (name for name in exact.idata.posterior if not name.endswith("_edf")):
+        both = [x.idata.posterior[name].to_numpy() for x in (fit, exact)]
+        both = [np.moveaxis(x.reshape(*x.shape[:2], -1)[..., :40], 2, 0) for x in both]
+        limits = np.quantile(np.concatenate(both, 2), [0.05, 0.5, 0.95], axis=(1, 2), keepdims=True)
+        ours, theirs = ((x < limits).astype(float) for x in both)
+        error = np.hypot(array_stats.mcse(ours), array_stats.mcse(theirs))
+        assert np.abs((ours.mean(axis=(2, 3)) - theirs.mean(axis=(2, 3))) / error).max() < 4.8, name
 
 
 def estimate(table):

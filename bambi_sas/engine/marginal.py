@@ -30,6 +30,8 @@ _FEW_ROWS, _MOST_SKEW = 512, 3.0
 _ROUGH_NODES, _FINE_NODES = {1: 4, 2: 12, 3: 30}, {1: 30, 2: 120, 3: 480}
 # In two dimensions most of these make near-hexagonal lattices, which are the best.
 _COUNTS = (3, 4, 5, 6, 8, 12, 15, 23, 30, 41, 56, 80, 120, 209, 300, 480, 780)
+# Nodes have settled once they move by less than this divergence: an SD's change by a half.
+_SETTLED, _MOST_MATCHES = 0.35, 30
 # The variance that all the rules may add to the log weights. It wastes that share of the draws.
 _NOISE = 0.08
 
@@ -271,26 +273,37 @@ class Marginal(Likelihood):
         return self._with(self._matched(self.rules, inputs, _FINE_NODES[self.factor.k]))
 
     def _matched(self, rules: Rules, inputs: np.ndarray, count: int) -> Rules:
-        """Match the posteriors' moments, again and again (Naylor and Smith 1982)."""
-        k, root, counts = self.factor.k, self.factor.root(inputs), rules.counts
-        inverse_root, rules = np.linalg.inv(root), rules._replace(counts=0 * counts + count)
-        before = np.linalg.inv(np.eye(k) + root.T @ rules.information @ root)
-        for _ in range(10):
-            t, mean, squares = self._moments(rules, inputs)
-            # If one node had all the mass, the next ones lie a fifth as far apart.
-            covariance = squares - mean.mT * mean + before / 25
+        """Match the posteriors' moments, again and again (Naylor and Smith 1982).
+
+        Vectors are rows, of shape (groups, 1, k), and are of ``w``.
+        """
+        k, root, bundles = self.factor.k, self.factor.root(inputs), self.arrangement.places[0]
+        counts, is_open = rules.counts, np.ones(self.factor.size, bool)
+        rules, inverse_root = Rules(*map(np.copy, rules)), np.linalg.inv(root)
+        for _ in range(_MOST_MATCHES):
+            trial = rules._replace(counts=count * np.isin(bundles, bundles[is_open]))
+            t, mean, squares = (x[is_open] for x in self._moments(trial, inputs))
+            _, information, slopes, follows = (x[is_open] for x in rules)
+            old_precision = np.eye(k) + root.T @ information @ root
+            old_covariance = np.linalg.inv(old_precision)
+            move = mean - (slopes[:, None] - t @ follows.mT) @ root @ old_covariance
+            # If one node had all the mass, the next ones lie a fifth as far apart; but further if
+            # it was an outer one.
+            covariance = squares - mean.mT * mean + old_covariance / 25 + move.mT * move / 4
             values, vectors = np.linalg.eigh(np.nan_to_num(covariance))
             # Two modes may be wider than the prior. The rule's long tails then reach them.
             values = np.clip(values, 1e-14, 1.0)[:, None]
             precision, covariance = vectors / values @ vectors.mT, vectors * values @ vectors.mT
             information = inverse_root.T @ (precision - np.eye(k)) @ inverse_root
-            follows = information @ self.factor.inverse_products
+            follows = information @ self.factor.inverse_products[is_open]
             slopes = (mean @ precision @ inverse_root + t @ follows.mT)[:, 0]
-            rules = rules._replace(information=information, slopes=slopes, follows=follows)
-            change = np.abs(np.log(np.einsum("gij,gij->g", precision, before) / k))
-            if np.quantile(change, 0.999) < 1:
+            for whole, own in zip(rules[1:], (information, slopes, follows), strict=True):
+                whole[is_open] = own
+            # Jeffreys's divergence between the two normals.
+            spread = precision * old_covariance + old_precision * (covariance + move.mT * move)
+            is_open[is_open] = spread.sum(axis=(1, 2)) / 2 - k > _SETTLED
+            if not is_open.any():
                 break
-            before = covariance
         return rules._replace(counts=counts)
 
     def settled(self, points: np.ndarray) -> "Marginal":

@@ -65,7 +65,10 @@ def run(density: Density, rng: np.random.Generator, **settings: Any) -> Run:
     def start(chain_seed: int) -> np.ndarray:
         # Up to twice as wide as the posterior, to give R-hat something to find.
         own = np.random.default_rng(chain_seed)
-        return own.normal(size=size) * min(2.0, 8 / np.sqrt(size)) * own.uniform(0.2, 1.0)
+        point = own.normal(size=size) * min(2.0, 8 / np.sqrt(size)) * own.uniform(0.2, 1.0)
+        # The axes of a posterior that has collapsed may be far too long.
+        nearer = (point * 0.1**turn for turn in range(40))
+        return next((x for x in nearer if density(x)[0] > -np.inf), 0 * point)
 
     log_density, record = routines.for_nutpie()
     model = CompiledPyMCModel(

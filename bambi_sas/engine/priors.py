@@ -111,11 +111,11 @@ def shrinkage(tau: float, information: float) -> float:
 @simd.strict
 def _scale(before: np.ndarray, after: np.ndarray, pools: Pools) -> None:
     for log_sd, start, stop, step in pools.runs:
-        tau, own = math.exp(before[log_sd]), slice(start, stop, step)
-        z, values = before[own], after[own]
-        means, information = pools.means[own], pools.information[own]
-        for j in range(len(z)):
-            values[j] = means[j] + z[j] * tau * math.sqrt(shrinkage(tau, information[j]))
+        tau = math.exp(before[log_sd])
+        for n in range(len(range(start, stop, step))):
+            j = np.uint64(start + n * step)
+            unit = tau * math.sqrt(shrinkage(tau, pools.information[j]))
+            after[j] = pools.means[j] + before[j] * unit
 
 
 @simd.summing
@@ -124,15 +124,15 @@ def _back_through_scale(
 ) -> float:
     total = 0.0
     for log_sd, start, stop, step in pools.runs:
-        tau, own = math.exp(before[log_sd]), slice(start, stop, step)
-        z, grad_z, information = before[own], gradient[own], pools.information[own]
-        grad_log_sd = 0.0
-        for j in range(len(z)):
+        tau, grad_log_sd = math.exp(before[log_sd]), 0.0
+        # Unsigned positions let it vectorise.
+        for n in range(len(range(start, stop, step))):
+            j = np.uint64(start + n * step)
             # The prior of z is normal, with this precision.
-            precision = shrinkage(tau, information[j])
-            slope, square = grad_z[j] * tau * math.sqrt(precision), z[j] * z[j] * precision
+            z, precision = before[j], shrinkage(tau, pools.information[j])
+            slope, square = gradient[j] * tau * math.sqrt(precision), z * z * precision
             total += 0.5 * (simd.whole_log(precision) - square)
-            grad_z[j] = slope - z[j] * precision
-            grad_log_sd += slope * z[j] * precision + (1.0 - precision) * (square - 1.0)
+            gradient[j] = slope - z * precision
+            grad_log_sd += slope * z * precision + (1.0 - precision) * (square - 1.0)
         gradient[log_sd] += grad_log_sd
     return total

@@ -74,7 +74,8 @@ class Attempt:
         run = nuts.run(self.density, rng, **options)
         counts = run.stats["diverging"].sum(axis=1)
         chains = np.flatnonzero(counts)
-        if not 0 < counts.sum() <= _FEW_DIVERGENCES or self.earlier:
+        # With no rows to read, a second run is cheaper than the weights that would follow.
+        if not 0 < counts.sum() <= _FEW_DIVERGENCES * (1 if self.rows else 5) or self.earlier:
             return run
         said = f"{counts.sum()} divergence{'s' * int(counts.sum() > 1)}"
         _messages.log.warning(MESSAGE, said, "smaller steps where it diverged")
@@ -82,7 +83,7 @@ class Attempt:
         options["max_step_size"] = np.median(run.stats["step_size"]) / _A_LITTLE_SHORTER
         return run.with_chains(chains, nuts.run(self.density, rng, **options))
 
-    def _positions(self, draws: np.ndarray) -> np.ndarray:
+    def positions(self, draws: np.ndarray) -> np.ndarray:
         """Return some draws as positions of the plain target."""
         funnel = self.density.target.transforms[:1] if self._is_bent else ()
         return Density(replace(self.plain, transforms=funnel), self.density.axes).values(draws)
@@ -105,7 +106,7 @@ class Attempt:
             return None
         density, length, remedies = self.density, self.length, []
         if health.divergences and self.rows:
-            plain, positions = Density(self.plain, density.axes), self._positions(draws)
+            plain, positions = Density(self.plain, density.axes), self.positions(draws)
             if straight := funnels.straightened(plain, positions, rows):
                 density, draws = straight
                 remedies.append(_STRAIGHTENED)

@@ -28,6 +28,8 @@ from bambi_sas.posterior.sampled import Sampled
 
 # Up to this many rows, small steps are both cheap and often needed.
 _FEW_ROWS = 500
+# With more, the acceptance rate is set by their number, and not by any one awkward coordinate.
+_MANY_COORDINATES = 2000
 # A healthy fit takes 15 steps a draw, so one stuck at the first limit takes 4 times as long.
 _FIRST_DEPTH, _RETRY_DEPTH = 6, 9
 # The most coordinates to keep of a run, from which to plan the next.
@@ -97,17 +99,20 @@ class Sampler:
     def _is_near_normal(self, density: Density) -> bool:
         return not self.is_pooled and self.rows >= 100 * density.size
 
-    def _pilot(self, density: Density) -> np.ndarray:
+    def _pilot(self, density: Density, **options: Any) -> np.ndarray:
         """Return the coordinates of a short run."""
-        return nuts.run(density, self.rng, cores=min(self.cores, 2), **_PILOT).sample(200)
+        return nuts.run(density, self.rng, cores=min(self.cores, 2), **_PILOT | options).sample(400)
 
     def _exactly(self, density: Density, positions: np.ndarray | None) -> Sampled:
         """Sample the exact density, given the ``positions`` of any run under a surrogate."""
         options = self._options(density)
         if not self._is_near_normal(density):
-            pilot = (
-                self._pilot(density) if positions is None else density.axes.coordinates(positions)
-            )
+            if positions is not None:
+                pilot = density.axes.coordinates(positions)
+            elif density.size > _MANY_COORDINATES:
+                pilot = self._pilot(density, tune=60, maxdepth=5)
+            else:
+                pilot = self._pilot(density)
             density = refine(density, pilot, self.cores)
             options["adaptation"] = "diag" if density.size > _MOST_LOW_RANK else "low_rank"
             options["exact_normal_trajectory"] = density.size > _MOST_LOW_RANK
@@ -141,7 +146,7 @@ class Sampler:
             if result is not None:
                 return result, None
         else:
-            positions = exact.axes.position(self._pilot(density))
+            positions = exact.axes.position(self._pilot(density, draws=120))
         # A run that is refused has seen more of the tails, so it is the pilot of one more.
         for turn in range(2):
             pilot = exact.axes.coordinates(positions)
@@ -151,7 +156,8 @@ class Sampler:
                 return None, None
             density = refine(exact.with_likelihood(stand_in.function), pilot, self.cores)
             own = options | {"exact_normal_trajectory": bool(stand_in.kept.parts)}
-            attempt = replace(self._attempt(density, own), **self._lengths(stand_in, turn))
+            attempt = self._attempt(density, own, stand_in.kept_rows)
+            attempt = replace(attempt, **self._lengths(stand_in, turn))
             result, positions = self._with_retries(attempt, stand_in)
             if result is not None:
                 return result, None
@@ -188,7 +194,7 @@ class Sampler:
             result, pilot = self._run(attempt, stand_in)
             retry = result and attempt.after(result.diagnostics, result.stats, pilot, self.training)
             if not retry:
-                return result, attempt.density.axes.position(pilot)
+                return result, attempt.positions(pilot)
             del result
             attempt = replace(retry[0], density=refine(retry[0].density, retry[1], self.cores))
             said = ", ".join(attempt.earlier[-1].problems), " and ".join(attempt.remedies)
@@ -225,13 +231,14 @@ class Sampler:
         return Sampled(posterior, run.stats, facts, health), pilot
 
     def _options(self, density: Density) -> dict[str, Any]:
-        settings, is_near_normal = self.settings, self._is_near_normal(density)
+        settings = self.settings
+        is_easy = self._is_near_normal(density) or density.size > _MANY_COORDINATES
         # Whitening does most of a warm-up's work.
         return {
             "adaptation": "diag",
             "maxdepth": _FIRST_DEPTH,
-            "target_accept": 0.8 if is_near_normal else 0.9 if self.rows > _FEW_ROWS else 0.95,
-            "tune": int(settings.tune or (150 if is_near_normal else 250)),
+            "target_accept": 0.8 if is_easy else 0.9 if self.rows > _FEW_ROWS else 0.95,
+            "tune": int(settings.tune or (150 if is_easy else 250)),
             "draws": int(settings.draws),
             "chains": int(settings.chains),
             "cores": min(self.cores, int(settings.chains)),

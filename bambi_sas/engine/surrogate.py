@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from bambi_sas.engine import cubic
 from bambi_sas.engine.density import Density
 from bambi_sas.engine.likelihood import Likelihood, part
 from bambi_sas.engine.marginal import Marginal
@@ -25,10 +26,12 @@ _LEAST_ROWS, _ROWS_A_COEFFICIENT = 500, 5
 _MOST_COEFFICIENTS = 700
 # Where the stand-in puts a coefficient this many SDs out, the truth may be so many nats likelier.
 _DEPTH, MOST_EXCESS = 3.0, 2.0
-# Log weights that vary less than this in a pilot leave too little to gain by keeping terms exact.
+# The log weights' variance and the excess that, in a pilot, leave little to gain.
 _GOOD_VARIANCE, _GOOD_EXCESS = 0.16, 1.3
 # A unit whose own cubic term has this variance gives the weights a heavy tail.
 _ODD_VARIANCE = 0.03
+# The draws on which stand-ins are judged.
+_JUDGES = 80
 
 
 def may_pay(rows: int, coefficients: int) -> bool:
@@ -132,6 +135,8 @@ class Surrogate:
     cores : int
     kept : Likelihood
         The terms that are computed at every step.
+    bend : Likelihood
+        Any `cubic` term.
     variance, excess : float
         As a pilot showed them: that of the log weights, and the `Tails.excess`.
     """
@@ -141,6 +146,7 @@ class Surrogate:
     steps: np.ndarray
     cores: int
     kept: Likelihood = Likelihood(())  # noqa: RUF009
+    bend: Likelihood = Likelihood(())  # noqa: RUF009
     variance: float = 0.0
     excess: float = 0.0
 
@@ -156,37 +162,42 @@ class Surrogate:
     @cached_property
     def function(self) -> Likelihood:
         """The compiled stand-in."""
-        return self.kept + Likelihood((part(_quadratic, self.form),))
+        return self.kept + self.bend + Likelihood((part(_quadratic, self.form),))
+
+    @property
+    def kept_rows(self) -> int:
+        """What the kept terms cost, in rows."""
+        return self.kept.cost if isinstance(self.kept, RowLikelihood | Marginal) else 0
 
     def refitted(self, points: np.ndarray) -> "Surrogate":
-        """Return the best stand-in around some draws of the inputs, with terms kept if it pays."""
-        stencil = Stencil.of(self.exact, points.mean(axis=0), self.steps, self.cores)
-        at_points, tails = self.exact(points, True, self.cores), Tails.of(points)
-        in_tails = tails.rises(self.exact, self.cores)
-
-        def keeping(kept: Likelihood, is_concave: bool = True) -> Surrogate:
-            form = stencil.quadratic(kept, is_concave)
-            gaps = at_points - replace(self, form=form, kept=kept).function(points, True)
-            slope = gaps[:, 1:].mean(axis=0)
-            new = replace(self, form=form._replace(slope=form.slope + slope), kept=kept)
-            variance = np.var(gaps[:, 0] - (points - form.centre) @ slope)
-            excess = tails.excess(in_tails, new.function)
-            return replace(new, variance=np.nan_to_num(variance, nan=np.inf), excess=excess)
-
+        """Return the stand-in that will be quickest, given some draws of the inputs."""
+        pilot = Pilot.of(self, points)
         # A pilot lacks the tails that one very odd unit gives, so look for such units too.
         bends = Bends.of(self.exact, points)
-        best, odd = keeping(Likelihood(())), bends.variances[bends.variances > _ODD_VARIANCE]
-        best = replace(best, variance=best.variance + odd.sum())
-        if best.variance < _GOOD_VARIANCE and best.excess < _GOOD_EXCESS:
+        best = pilot.keeping(self, Likelihood(()))
+        unseen = bends.variances[bends.variances > _ODD_VARIANCE].sum()
+        best = replace(best, variance=best.variance + unseen)
+        if best.is_good:
             return best
         least = self._draw_cost(0) * best.waste
         for weights in bends.subsets():
             kept = self.exact.weighted(weights)
             if (cost := self._draw_cost(kept.cost)) < least:
-                new = keeping(kept, weights.max() <= 1)
+                new = pilot.keeping(self, kept, is_concave=weights.max() <= 1)
                 if cost * new.waste < least:
-                    best, least = new, cost * new.waste
-        return best
+                    best, least, unseen = new, cost * new.waste, 0.0
+        if best.is_good:
+            return best
+        gaps = best.gaps(points, gradients=True)
+        is_finite = np.isfinite(gaps).all(axis=1)
+        bend = cubic.fitted(points[is_finite], gaps[is_finite, 1:], self.steps)
+        bent = pilot.judged(replace(best, bend=bend))
+        return min(best, replace(bent, variance=bent.variance + unseen), key=lambda x: x.waste)
+
+    @property
+    def is_good(self) -> bool:
+        """Whether there is too little left to gain by trying for a closer one."""
+        return self.variance < _GOOD_VARIANCE and self.excess < _GOOD_EXCESS
 
     def _draw_cost(self, kept_rows: int) -> float:
         """Return the densities that a draw costs as much as: all once, and some at 16 steps."""
@@ -201,6 +212,50 @@ class Surrogate:
 
     def gaps(self, points: np.ndarray, gradients: bool = False) -> np.ndarray:
         """Return the exact log-likelihood less the stand-in's, as `likelihood.part` describes."""
-        return self.exact(points, gradients, self.cores) - self.function(
-            points, gradients, self.cores
+        arguments = points, gradients, self.cores
+        return self.exact(*arguments) - self.function(*arguments)
+
+
+class Pilot(NamedTuple):
+    """What is known of the exact likelihood around some draws: all that fits and judges stand-ins.
+
+    Attributes
+    ----------
+    stencil : Stencil
+    points, at_points : ndarray
+        A few of the draws, and the likelihood and its gradient at each.
+    tails : Tails
+    in_tails : ndarray
+        The likelihood's `Tails.rises`.
+    """
+
+    stencil: Stencil
+    points: np.ndarray
+    at_points: np.ndarray
+    tails: Tails
+    in_tails: np.ndarray
+
+    @classmethod
+    def of(cls, stand_in: Surrogate, points: np.ndarray) -> "Pilot":
+        """Read the rows."""
+        exact, cores, tails, few = (
+            stand_in.exact,
+            stand_in.cores,
+            Tails.of(points),
+            points[:_JUDGES],
         )
+        stencil = Stencil.of(exact, tails.centre, stand_in.steps, cores)
+        return cls(stencil, few, exact(few, True, cores), tails, tails.rises(exact, cores))
+
+    def keeping(self, stand_in: Surrogate, kept: Likelihood, is_concave: bool = True) -> Surrogate:
+        """Return the stand-in that has some terms exactly, and a quadratic for the rest."""
+        form = self.stencil.quadratic(kept, is_concave)
+        new = replace(stand_in, form=form, kept=kept, bend=Likelihood(()))
+        slope = (self.at_points - new.function(self.points, True))[:, 1:].mean(axis=0)
+        return self.judged(replace(new, form=form._replace(slope=form.slope + slope)))
+
+    def judged(self, stand_in: Surrogate) -> Surrogate:
+        """Return a stand-in with its ``variance`` and ``excess``."""
+        variance = np.var(self.at_points[:, 0] - stand_in.function(self.points)[:, 0])
+        excess = self.tails.excess(self.in_tails, stand_in.function)
+        return replace(stand_in, variance=np.nan_to_num(variance, nan=np.inf), excess=excess)

@@ -62,7 +62,11 @@ def _contents(sampled: Sampled, has_rows: bool, is_loaded: bool) -> tuple[dict, 
     fields["Draws"] = [f"{posterior.shape[0]} chains of {posterior.shape[1]}"]
     if "surrogate_share" in sampled.facts:
         share = sampled.facts["surrogate_share"]
-        fields["Draws"][0] += f", from a surrogate, reweighted ({share:.0%} efficient)"
+        factor = sampled.facts.get("integrated")
+        fields["Draws"][0] += ", from a surrogate" + (
+            f" with {factor!r} integrated out" if factor else ""
+        )
+        fields["Draws"][0] += f", reweighted ({share:.0%} efficient)"
     elif "tuning_steps" in sampled.facts:
         fields["Draws"][0] += ", from the exact likelihood"
     if fixed := [
