@@ -11,7 +11,7 @@ from scipy import stats
 
 from bambi_sas.distribution.composed import Average, MixtureLaw, TruncatedLaw
 from bambi_sas.distribution.laws import NormalLaw, SinhArcsinhLaw, StudentLaw
-from bambi_sas.distribution.scipy_laws import SciPyLaw
+from bambi_sas.distribution.scipy_laws import BetaLaw, GammaLaw
 from bambi_sas.native import order, pareto, pooling, special
 
 Z = np.r_[8 * np.random.default_rng(0).normal(size=3000), 0, -1e3, -1e100, np.inf, -np.inf]
@@ -52,8 +52,8 @@ def test_student_scores_are_normal_however_many_the_degrees_of_freedom():
     [
         (NormalLaw(1.0, np.log(0.5)), stats.norm(1, 0.5)),
         (StudentLaw(1.0, np.log(0.5), np.log(4.5)), stats.t(4.5, 1, 0.5)),
-        (SciPyLaw("gamma", 0.0, 2.0, 0.7), stats.gamma(0.7, scale=2)),
-        (SciPyLaw("beta", 0.0, 1.0, 0.8, 3.0), stats.beta(0.8, 3)),
+        (GammaLaw(np.log(1.4), np.log(0.7)), stats.gamma(0.7, scale=2)),
+        (BetaLaw(np.log(0.8 / 3), np.log(3.8)), stats.beta(0.8, 3)),
     ],
 )
 def test_moments_between_bounds_match_scipy(law, frozen, bounds):

@@ -1,4 +1,4 @@
-"""Laws that SciPy computes."""
+"""Laws that SciPy computes, in whole or in part."""
 
 import math
 from typing import Any
@@ -7,8 +7,11 @@ import numpy as np
 import scipy
 from scipy import special
 
-from bambi_sas.distribution import roots
-from bambi_sas.distribution.laws import Law
+from bambi_sas.distribution import beta_kernel, roots
+from bambi_sas.distribution.laws import Law, score_by_tail
+
+# The log of nearly the least positive double.
+_LEAST_LOG = -700.0
 
 
 class SciPyLaw(Law):
@@ -64,16 +67,69 @@ class SciPyLaw(Law):
         mean = self._call("mean")
         return mean if order == 1 else mean**2 + self._call("var")
 
-    def pearson(self) -> tuple[Any, Any, Any, Any] | None:
-        """Return the centre and coefficients in Pearson's system of a gamma or a beta."""
-        loc, scale, *shapes = self.parameters
-        if self.name == "gamma":
-            return loc + scale * shapes[0], scale**2 * shapes[0], scale, 0.0
-        if self.name != "beta":
-            return None
-        size = sum(shapes)
-        low, high = (scale * shape / size for shape in shapes)
-        return loc + low, low * high / size, (high - low) / size, -1 / size
+
+class GammaLaw(SciPyLaw):
+    """Parameters ``log_mu, log_alpha``."""
+
+    def __init__(self, log_mu: Any, log_alpha: Any) -> None:
+        super().__init__("gamma", 0.0, np.exp(log_mu - log_alpha), np.exp(log_alpha))
+
+    def score(self, x: np.ndarray) -> np.ndarray:
+        """Return the normal score of ``x``."""
+        _, scale, shape = self.parameters
+        return score_by_tail(beta_kernel.gamma_tail, x, (np.log(scale * shape), np.log(shape)))
+
+    def quantile(self, z: Any) -> np.ndarray:
+        """Return the value whose normal score is ``z``, from Wilson and Hilferty's (1931) guess."""
+        _, scale, shape = self.parameters
+        log_shape, root = np.log(shape), 1 - 1 / (9 * shape) + z / (3 * np.sqrt(shape))
+        least = (special.log_ndtr(z) + special.gammaln(shape + 1)) / shape - log_shape
+
+        def score(log_ratio: np.ndarray) -> np.ndarray:
+            return score_by_tail(beta_kernel.gamma_tail, np.exp(log_ratio), (0.0, log_shape))
+
+        guess, reach = (
+            np.fmax(3 * np.log(root), least),
+            1 / (np.sqrt(shape) * np.maximum(root, 0.2)),
+        )
+        return scale * shape * np.exp(roots.invert(score, z, guess, reach, _LEAST_LOG))
+
+    def pearson(self) -> tuple[Any, Any, Any, Any]:
+        """Return its centre and coefficients in Pearson's system."""
+        _, scale, shape = self.parameters
+        return scale * shape, scale**2 * shape, scale, 0.0
+
+
+class BetaLaw(SciPyLaw):
+    """Parameters ``logit_mu, log_kappa``."""
+
+    def __init__(self, logit_mu: Any, log_kappa: Any) -> None:
+        shapes = (special.expit(side * logit_mu) * np.exp(log_kappa) for side in (1, -1))
+        super().__init__("beta", 0.0, 1.0, *shapes)
+
+    def score(self, x: np.ndarray) -> np.ndarray:
+        """Return the normal score of ``x``."""
+        a, b = self.parameters[2:]
+        return score_by_tail(beta_kernel.beta_tail, x, (np.log(a / b), np.log(a + b)))
+
+    def quantile(self, z: Any) -> np.ndarray:
+        """Return the value whose normal score is ``z``, by a search along its logit."""
+        a, b = self.parameters[2:]
+        centre, log_kappa, reach = np.log(a / b), np.log(a + b), np.sqrt(1 / a + 1 / b)
+
+        def score(logit: np.ndarray) -> np.ndarray:
+            # Mirrored, a value near 1 keeps its precision.
+            side = np.copysign(1.0, -logit)
+            near = 1 / (1 + np.exp(np.abs(logit)))
+            return side * score_by_tail(beta_kernel.beta_tail, near, (side * centre, log_kappa))
+
+        guess = centre + z * reach + (1 / b - 1 / a) * (np.square(z) + 2) / 6
+        return special.expit(roots.invert(score, z, guess, reach, _LEAST_LOG, -_LEAST_LOG))
+
+    def pearson(self) -> tuple[Any, Any, Any, Any]:
+        """Return its centre and coefficients in Pearson's system."""
+        a, b = self.parameters[2:]
+        return a / (a + b), a * b / (a + b) ** 3, (b - a) / (a + b) ** 2, -1 / (a + b)
 
 
 class ExGaussianLaw(SciPyLaw):

@@ -178,7 +178,7 @@ def _trimmed(row: np.ndarray, start: int) -> tuple[int, np.ndarray, float]:
 def _kernel(design: Design, is_tail: bool) -> Routine:
     """Return the family's own kernel or, without one for these links, compile one from PyMC."""
     family, links = design.family, [design.link(name) for name in design.family.roles]
-    if family.kernels and links == [LINKS[role.link] for role in family.roles.values()]:
+    if family.kernels[is_tail] and links == [LINKS[role.link] for role in family.roles.values()]:
         return lanes.routine_of(family.kernels[is_tail])
     from bambi_sas.graphs import kernels
 

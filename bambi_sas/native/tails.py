@@ -5,7 +5,7 @@ and its slope ``D_NU`` in the log of the degrees of freedom ``NU``. The rough fo
 ``TAIL``.
 
 The normal's is a Chebyshev fit to Mills' ratio (Shepherd and Laframboise 1981). Student's is the
-continued fraction of the incomplete beta function (DLMF 8.17.22).
+continued fraction of the incomplete beta function, in the form of DiDonato and Morris (1992).
 """
 
 import math
@@ -18,12 +18,14 @@ from bambi_sas.native import lanes, simd
 
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 _PIVOT = 5.0
-# Beyond this many degrees of freedom the continued fraction loses more than the normal errs.
+# Beyond this many degrees of freedom it is the normal, to 8 digits.
 _MOST_DEGREES = 1e8
-_NUDGE = 1e-6
+NUDGE = 1e-6
+# Near the mean, the fraction needs about 5 times the cube root of the smaller shape.
+_MOST_TERMS = 5000
 _ROUGH = 1e-11
 DEPTH, NU, LOG_TAIL, RATE, D_NU, PEAK, D_PEAK, TAIL = lanes.RESERVED[:8]
-_DENSITY, _A, _B, _X, _TOP, _BOTTOM, _LAST_TOP, _LAST_BOTTOM = lanes.RESERVED[8:]
+FRACTION, _DENSITY, _A, _B, _X, _GAP, _BOTTOM, _LAST_TOP, _LAST_BOTTOM = lanes.RESERVED[8:]
 
 
 def _scaled_mills(t: np.ndarray) -> np.ndarray:
@@ -106,11 +108,11 @@ def degrees(work: np.ndarray, rows: int, log_nu: int) -> None:
 def student(work: np.ndarray, rows: int, gradients: bool) -> None:
     """Fill ``LOG_TAIL``, ``RATE`` and, if ``gradients``, ``D_NU`` from ``DEPTH`` and `degrees`."""
     for turn in range(1 - gradients, 2):
-        _student_part(work, rows, 0.0 if turn else _NUDGE)
+        _student_part(work, rows, 0.0 if turn else NUDGE)
         for i in range(rows):
-            part, is_far = work[_TOP + i], _is_far(work, i)
+            part, is_far = work[FRACTION + i], _is_far(work, i)
             log_tail = simd.log(part, part - 1.0) + (work[RATE + i] if is_far else 0.0)
-            work[D_NU + i] = (work[LOG_TAIL + i] - log_tail) * (1 / _NUDGE) if gradients else 0.0
+            work[D_NU + i] = (work[LOG_TAIL + i] - log_tail) * (1 / NUDGE) if gradients else 0.0
             work[LOG_TAIL + i] = log_tail if work[DEPTH + i] < math.inf else -work[DEPTH + i]
             work[RATE + i] = (1.0 if is_far else work[_DENSITY + i]) / part
 
@@ -138,7 +140,7 @@ def student_rough(work: np.ndarray, rows: int) -> None:
     if unsettled:
         _student_part(work, rows, 0.0)
         for i in range(rows):
-            work[TAIL + i] = work[_TOP + i] * (work[_DENSITY + i] if _is_far(work, i) else 1.0)
+            work[TAIL + i] = work[FRACTION + i] * (work[_DENSITY + i] if _is_far(work, i) else 1.0)
 
 
 @simd.inlined
@@ -149,44 +151,57 @@ def _is_far(work: np.ndarray, i: int) -> bool:
 
 @simd.strict
 def _student_part(work: np.ndarray, rows: int, nudge: float) -> None:
-    """Leave the log density in ``RATE``, and in ``_TOP`` the tail; over the density if it is far.
+    """Leave the log density in ``RATE``, and in ``FRACTION`` the tail; over the density if far.
 
     ``log(NU)`` is moved by ``nudge``.
     """
     for i in range(rows):
         t, nu = min(work[DEPTH + i], 1e140), min(work[NU + i], _MOST_DEGREES) * (1.0 + nudge)
         excess, is_far = t * t / nu, _is_far(work, i)
-        a, b = (0.5 * nu, 0.5) if is_far else (0.5, 0.5 * nu)
-        x = (1.0 if is_far else excess) / (1.0 + excess)
+        x = excess / (1.0 + excess)
         peak = work[PEAK + i] + nudge * work[D_PEAK + i]
         work[RATE + i] = peak - 0.5 * (nu + 1.0) * simd.log(1.0 + excess, excess)
-        work[_A + i], work[_B + i], work[_X + i] = a, b, x
-        work[_TOP + i] = work[_LAST_TOP + i] = work[_LAST_BOTTOM + i] = 1.0
-        work[_BOTTOM + i] = 1.0 - (a + b) * x / (a + 1.0)
+        pose(work, i, 0.5, 0.5 * nu, x, 0.5 - 0.5 * (nu + 1.0) * x, is_far)
     for i in range(rows):
         work[_DENSITY + i] = simd.exp(work[RATE + i])
-    _continue_fraction(work, rows)
+    continue_fraction(work, rows)
     for i in range(rows):
-        fraction = min(work[DEPTH + i], 1e140) * work[_TOP + i]
-        fraction /= 2.0 * work[_A + i] * work[_BOTTOM + i]
-        work[_TOP + i] = fraction if _is_far(work, i) else 0.5 - work[_DENSITY + i] * fraction
+        fraction = 0.5 * min(work[DEPTH + i], 1e140) * work[FRACTION + i]
+        work[FRACTION + i] = fraction if _is_far(work, i) else 0.5 - work[_DENSITY + i] * fraction
+
+
+@simd.inlined
+def pose(work: np.ndarray, i: int, a: float, b: float, x: float, gap: float, upper: bool) -> None:
+    """Ask for a beta's lower or upper tail at ``x``, given ``gap = a - (a + b) * x`` precisely."""
+    work[_A + i], work[_B + i] = (b, a) if upper else (a, b)
+    work[_X + i], work[_GAP + i] = (1.0 - x, -gap) if upper else (x, gap)
 
 
 @simd.strict
-def _continue_fraction(work: np.ndarray, rows: int) -> None:
-    """Find the incomplete beta function's continued fraction, by its convergents' recurrence."""
-    for m in range(1, 40):
+def continue_fraction(work: np.ndarray, rows: int) -> None:
+    """Leave in ``FRACTION`` each tail that was `pose`d, over ``x**a * (1 - x)**b / B(a, b)``."""
+    for i in range(rows):
+        work[FRACTION + i], work[_LAST_TOP + i], work[_LAST_BOTTOM + i] = 1.0, 0.0, 1.0
+        work[_BOTTOM + i] = work[_A + i] / (work[_A + i] + 1.0) * (work[_GAP + i] + 1.0)
+    for n in range(1, _MOST_TERMS):
         unsettled = 0
         for i in range(rows):
-            a, b, top, bottom = work[_A + i], work[_B + i], work[_TOP + i], work[_BOTTOM + i]
-            shared = work[_X + i] / ((a + 2 * m - 1) * (a + 2 * m) * (a + 2 * m + 1))
-            even = m * (b - m) * (a + 2 * m + 1) * shared
-            odd = -(a + m) * (a + b + m) * (a + 2 * m - 1) * shared
-            half_top = top + even * work[_LAST_TOP + i]
-            half_bottom = bottom + even * work[_LAST_BOTTOM + i]
-            new_top, new_bottom = half_top + odd * top, half_bottom + odd * bottom
+            a, b, x = work[_A + i], work[_B + i], work[_X + i]
+            top, bottom = work[FRACTION + i], work[_BOTTOM + i]
+            before, after = a + (2 * n - 1), a + (2 * n + 1)
+            shared = 1.0 / (before * after)
+            unit = x * after * shared
+            rise = n * (b - n) * unit
+            above = (a + (n - 1)) * (a + b + (n - 1)) * unit * rise
+            below = n + rise + (a + n) * before * shared * (work[_GAP + i] + 1.0 + n * (2.0 - x))
+            # Each convergent's top and bottom, scaled so that neither overflows.
+            scale = 1.0 / (abs(top) + abs(bottom))
+            new_top = (below * top + above * work[_LAST_TOP + i]) * scale
+            new_bottom = (below * bottom + above * work[_LAST_BOTTOM + i]) * scale
             unsettled += abs(new_top * bottom - top * new_bottom) > 1e-13 * abs(top * new_bottom)
-            work[_LAST_TOP + i], work[_LAST_BOTTOM + i] = half_top, half_bottom
-            work[_TOP + i], work[_BOTTOM + i] = new_top, new_bottom
+            work[_LAST_TOP + i], work[_LAST_BOTTOM + i] = top * scale, bottom * scale
+            work[FRACTION + i], work[_BOTTOM + i] = new_top, new_bottom
         if not unsettled:
             break
+    for i in range(rows):
+        work[FRACTION + i] /= work[_BOTTOM + i]

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bambi_sas.distribution import box_cox_kernel, kernel, student_kernel
+from bambi_sas.distribution import beta_kernel, box_cox_kernel, kernel, student_kernel
 from bambi_sas.distribution.box_cox_law import BoxCoxLaw
 from bambi_sas.distribution.laws import Law, NormalLaw, SinhArcsinhLaw, StudentLaw
-from bambi_sas.distribution.scipy_laws import ExGaussianLaw, SciPyLaw
+from bambi_sas.distribution.scipy_laws import BetaLaw, ExGaussianLaw, GammaLaw, SciPyLaw
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,8 @@ class Family:
         By parameter, location first.
     law : callable
         From the parameters, on the scales of their usual links, to the NumPy distribution.
-    kernels : tuple, optional
-        For the density and for a tail. Without them, both are compiled from its PyMC graph.
+    kernels : tuple
+        For the density and for a tail. One that is None is compiled from its PyMC graph.
     support : tuple of float
     located : callable
         From the response to what the location describes.
@@ -65,7 +65,7 @@ class Family:
 
     roles: dict[str, Role]
     law: Callable[..., Law]
-    kernels: tuple[Any, Any] | None = None
+    kernels: tuple[Any, Any] = (None, None)
     support: tuple[float, float] = (-math.inf, math.inf)
     located: Callable[[np.ndarray], np.ndarray] = np.asarray
     blurred: Callable[[Any, Any], Law] | None = None
@@ -135,7 +135,8 @@ FAMILIES = {
     ),
     "gamma": Family(
         {"mu": _POSITIVE_MU, "alpha": _precision(lambda centre, spread: (centre / spread) ** 2)},
-        lambda mu, alpha: SciPyLaw("gamma", 0.0, exp(mu - alpha), exp(alpha)),
+        GammaLaw,
+        kernels=(None, beta_kernel.gamma_tail),
         support=_POSITIVE,
     ),
     "beta": Family(
@@ -143,9 +144,8 @@ FAMILIES = {
             "mu": _location("logit"),
             "kappa": _precision(lambda centre, spread: centre * (1 - centre) / spread**2),
         },
-        lambda mu, kappa: SciPyLaw(
-            "beta", 0.0, 1.0, special.expit(mu) * exp(kappa), special.expit(-mu) * exp(kappa)
-        ),
+        BetaLaw,
+        kernels=(None, beta_kernel.beta_tail),
         support=(0.0, 1.0),
     ),
     "lognormal": Family(
