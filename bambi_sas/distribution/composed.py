@@ -1,5 +1,6 @@
 """Laws made from other laws: truncated, folded and mixed."""
 
+import functools
 import math
 from typing import Any
 
@@ -20,6 +21,14 @@ class TruncatedLaw(Law):
         super().__init__(law, low, high, special.log_mass(low, high), lower, upper)
         self.is_positive = law.is_positive
 
+    @functools.cached_property
+    def _shares(self) -> tuple[np.ndarray, ...] | None:
+        """The probabilities between, below and above the bounds, unless it takes their logs."""
+        _, low, high, mass, *_ = self.parameters
+        if not np.all(mass > -9):
+            return None
+        return special.exp(mass), special.both_tails(low)[0], special.both_tails(high)[1]
+
     @property
     def log_mass(self) -> np.ndarray:
         """The other law's log probability between the bounds."""
@@ -32,6 +41,9 @@ class TruncatedLaw(Law):
     def score(self, x: np.ndarray) -> np.ndarray:
         """Return the normal score of ``x``."""
         law, low, high, mass, *_ = self.parameters
+        if self._shares:
+            between, below, above = self._shares
+            return special.rescaled(law.score(x), 1 / between, -below / between, -above / between)
         z = np.clip(law.score(x), low, high)
         below, above = special.log_mass(low, z) - mass, special.log_mass(z, high) - mass
         return special.score_of_tails(below, above)
@@ -39,12 +51,21 @@ class TruncatedLaw(Law):
     def quantile(self, z: Any) -> np.ndarray:
         """Return the value whose normal score is ``z``."""
         law, low, high, mass, lower, upper = self.parameters
-        below, above = special.log_cdf(z) + mass, special.log_cdf(-z) + mass
-        if np.any(low > -math.inf):
-            below = special.log_add(special.log_cdf(low), below)
-        if np.any(high < math.inf):
-            above = special.log_add(special.log_cdf(-high), above)
+        if self._shares:
+            return np.clip(law.quantile(special.rescaled(z, *self._shares)), lower, upper)
+        below, above = (
+            special.log_add(special.log_cdf(side * end), special.log_cdf(side * z) + mass)
+            for side, end in ((1, low), (-1, high))
+        )
         return np.clip(law.quantile(special.score_of_tails(below, above)), lower, upper)
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        """Draw the other law's values, which is quick, and invert only for those out of bounds."""
+        law, *_, lower, upper = self.parameters
+        values = np.array(np.broadcast_to(law.draw(rng, shape), shape))
+        if (is_out := ~((values > lower) & (values < upper))).any():
+            values[is_out] = self.select(is_out).quantile(rng.standard_normal(is_out.sum()))
+        return values
 
     def moment(self, order: int) -> np.ndarray | None:
         """Return the first or second moment about zero, by parts, if the other law allows."""

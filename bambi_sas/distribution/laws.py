@@ -29,6 +29,8 @@ class Law(ABC):
     def select(self, mask: np.ndarray) -> Self:
         """Return the distributions at the true elements of ``mask``."""
         chosen = copy.copy(self)
+        # What was worked out from the parameters no longer holds.
+        chosen.__dict__ = {k: v for k, v in vars(self).items() if not k.startswith("_")}
         chosen.parameters = tuple(
             value.select(mask)
             if isinstance(value, Law)
@@ -113,10 +115,6 @@ class SinhArcsinhLaw(Law):
     def _exponentiated(self) -> tuple[Any, ...]:
         mu, log_sigma, eps, log_delta = self.parameters
         return mu, special.exp(np.negative(log_delta), log_sigma), eps, special.exp(log_delta)
-
-    def select(self, mask: np.ndarray) -> "SinhArcsinhLaw":
-        """Return the distributions at the true elements of ``mask``."""
-        return SinhArcsinhLaw(*super().select(mask).parameters)
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         """Return the log density at ``x``."""

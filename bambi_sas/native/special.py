@@ -9,6 +9,8 @@ from bambi_sas.native import lanes, simd, tails
 from bambi_sas.native.lanes import FIRST, OUT, SIDE, Y
 from bambi_sas.native.tails import DEPTH, LOG_TAIL, RATE
 
+_RATIO, (_, _BELOW, _ABOVE) = lanes.SCRATCH[0], lanes.parameters(3)
+
 
 @simd.strict
 def _exp(work: np.ndarray, rows: int, gradients: bool) -> None:
@@ -72,6 +74,35 @@ def _score(work: np.ndarray, rows: int, gradients: bool) -> None:
         step *= (1.0 + 0.5 * bend * step) / (1.0 + step * (bend + twist * step / 6.0))
         depth = z + step if z < 1e8 else z
         work[OUT + i] = depth if work[Y + i] > -math.log(2) else -depth
+
+
+@simd.strict
+def _rescaled(work: np.ndarray, rows: int, gradients: bool) -> None:
+    for i in range(rows):
+        work[_RATIO + i] = tails.mills(min(abs(work[Y + i]), 1e100)) * work[FIRST + i]
+    for i in range(rows):
+        z, own = work[Y + i], work[_RATIO + i]
+        small = own * simd.whole_exp(-0.5 * z * z)
+        below = work[_BELOW + i] + (small if z < 0.0 else work[FIRST + i] - small)
+        above = work[_ABOVE + i] + (work[FIRST + i] - small if z < 0.0 else small)
+        least, added = (below, work[_BELOW + i]) if below < above else (above, work[_ABOVE + i])
+        # A tail with nothing added may underflow; one with all taken away leaves rounding error.
+        is_own = (added == 0.0) & ((below < above) == (z < 0.0))
+        work[_RATIO + i] = own if is_own else 0.0 if least < -1e-14 * added else least
+        work[Y + i], work[SIDE + i] = (
+            -0.5 * z * z if is_own else 0.0,
+            1.0 if below < above else -1.0,
+        )
+    for i in range(rows):
+        work[Y + i] += simd.whole_log(work[_RATIO + i])
+    _score(work, rows, gradients)
+    for i in range(rows):
+        work[OUT + i] *= work[SIDE + i]
+
+
+def rescaled(z: Any, factor: Any, below: Any, above: Any) -> np.ndarray:
+    """Return the normal score whose tails are ``factor`` times those of ``z``, plus so much."""
+    return lanes.apply(_rescaled, (z, factor, below, above))
 
 
 def exp(x: Any, less: Any = 0.0) -> np.ndarray:

@@ -94,13 +94,13 @@ class Predictive:
         """Return the true value whose normal score is ``z``."""
         if self.zero is None:
             return np.broadcast_to(self.to_user(self.law.quantile(z)), self.shape)
-        found = np.zeros(self.shape)
+        found, factor = np.zeros(self.shape), 1 / (1 - self.zero)
         for side in (1,) if self.response.recording.floor == 0 else (1, -1):
-            # The score that leaves this tail's share of what clears the hurdle.
-            log_share = special.log_cdf(-side * z) - np.log1p(-self.zero)
-            own = -side * special.score_of_log(np.where(log_share < 0, log_share, -1.0))
-            values = self.to_user(self.law.quantile(own))
-            found = np.where((log_share < 0) & (side * values > 0), values, found)
+            # The score among what clears the hurdle, with the zeros on one side of it.
+            own = special.rescaled(z, factor, *(-self.zero * factor, 0.0)[::side])
+            if (is_clear := side * own > -math.inf).any():
+                values = self.to_user(self.law.quantile(np.where(is_clear, own, 0.0)))
+                found = np.where(is_clear & (side * values > 0), values, found)
         return found
 
     def quantile(self, z: Any) -> np.ndarray:
@@ -111,12 +111,8 @@ class Predictive:
         """Return the normal score of a limit on the model's scale."""
         z = self.law.score(x)
         if self.zero is not None:
-            cleared, zero = np.log1p(-self.zero), np.log(self.zero)
-            below, above = (
-                special.log_add(cleared + special.log_cdf(side * z), np.where(has, zero, -math.inf))
-                for side, has in ((1, zero_is_below), (-1, ~zero_is_below))
-            )
-            z = special.score_of_tails(below, above)
+            below = self.zero * zero_is_below
+            z = special.rescaled(z, 1 - self.zero, below, self.zero - below)
         return np.broadcast_to(z, self.shape)
 
     def true_score(self, values: np.ndarray) -> np.ndarray:
@@ -146,7 +142,7 @@ class Predictive:
             log_p = density if is_exact.all() else np.where(is_exact, density, log_p)
         if self.zero is not None:
             zero = np.where(observed.zero_side[:, None] == 0, np.log(self.zero), -math.inf)
-            log_p = special.log_add(log_p + np.log1p(-self.zero), zero)
+            log_p = special.log_add(log_p + special.log1p_product(self.zero, -1.0), zero)
         return np.broadcast_to(log_p, self.shape)
 
     def moment(self, order: int, about: float = 0.0) -> np.ndarray:
