@@ -111,28 +111,34 @@ def _search(values: np.ndarray, wanted: int, pivot: float, reach: float) -> tupl
         pivot = pivot if low <= pivot < high else low
 
 
+@simd.strict
+def find_neighbours(
+    values: np.ndarray, ranks: np.ndarray, scores: np.ndarray, kept: np.ndarray, out: np.ndarray
+) -> float:
+    """Find the values of each rank and the next, given the ranks' scores; return the mean."""
+    mean, sd, skew = _moments(values)
+    for j in range(len(ranks)):
+        wanted, z = ranks[j] + 1, scores[j]
+        pivot = mean + sd * (z + skew * (z * z - 1.0) / 6.0)
+        reach = 2.5 * sd * math.exp(0.5 * z * z) / len(values)
+        # Draws are usually so near normal that the answers lie in a narrow window.
+        width = sd * (0.08 + 0.04 * z * z)
+        under, count = gather(values, pivot - width, pivot + width, kept)
+        if mean != mean:
+            out[j, 0] = out[j, 1] = mean
+            continue
+        is_inside = under < wanted < under + count
+        among = kept[:count] if is_inside else values
+        out[j, 0], out[j, 1] = _search(among, wanted - under * is_inside, pivot, reach)
+    return mean
+
+
 @compiler.callable_from_python(f"void({compiler.READ}, int64[::1], f8[::1], f8[:, :, ::1])")
 @simd.strict
 def _neighbours(values: np.ndarray, ranks: np.ndarray, scores: np.ndarray, out: np.ndarray) -> None:
-    """Find the values of each rank and the next. ``scores`` are the ranks' normal scores."""
-    size = values.shape[1]
-    kept = np.empty(size + 1)
+    kept = np.empty(values.shape[1] + 1)
     for row in range(len(values)):
-        mean, sd, skew = _moments(values[row])
-        for j in range(len(ranks)):
-            wanted, z = ranks[j] + 1, scores[j]
-            pivot = mean + sd * (z + skew * (z * z - 1.0) / 6.0)
-            reach = 2.5 * sd * math.exp(0.5 * z * z) / size
-            # Draws are usually so near normal that the answers lie in a narrow window.
-            width = sd * (0.08 + 0.04 * z * z)
-            under, count = gather(values[row], pivot - width, pivot + width, kept)
-            if mean != mean:
-                out[row, j, 0] = out[row, j, 1] = mean
-                continue
-            is_inside = under < wanted < under + count
-            among = kept[:count] if is_inside else values[row]
-            found = _search(among, wanted - under * is_inside, pivot, reach)
-            out[row, j, 0], out[row, j, 1] = found
+        find_neighbours(values[row], ranks, scores, kept, out[row])
 
 
 def neighbours(values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
@@ -150,7 +156,11 @@ def quantiles(values: np.ndarray, probs: np.ndarray, through: Any = None) -> np.
     Unlike NumPy's, they can be infinite.
     """
     position = probs * (values.shape[-1] - 1)
-    pairs, share = neighbours(values, position.astype(np.int64)), position % 1
+    return between(neighbours(values, position.astype(np.int64)), position % 1, through)
+
+
+def between(pairs: np.ndarray, share: np.ndarray, through: Any = None) -> np.ndarray:
+    """Interpolate between `neighbours`."""
     with np.errstate(invalid="ignore"):
         low, high = (through(x) if through else x for x in (pairs[..., 0], pairs[..., 1]))
         return np.where((low == high) | (share == 0), low, low * (1 - share) + high * share)

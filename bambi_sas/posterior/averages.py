@@ -87,14 +87,14 @@ class Population:
         shares = np.bincount(copies, weights) / weights.sum()
         return cls(posterior, frame.iloc[first[shares > 0]], shares[shares > 0], new_groups)
 
-    def mean(self, compute: Any, for_moments: bool = False) -> np.ndarray:
-        """Return the mean over the rows of each array that ``compute`` gives for a `Predictive`."""
+    def mean(self, compute: Callable[[RowBatch], Any], for_moments: bool = False) -> np.ndarray:
+        """Return the mean over the rows of each array that ``compute`` gives."""
 
         def of_block(block: RowBatch) -> np.ndarray:
             sums = [
                 [
                     self.shares[part.rows] @ np.broadcast_to(x, part.shape[-2:])
-                    for x in compute(part.predictive)
+                    for x in compute(part)
                 ]
                 for _, part in population.integrated(block, None, for_moments)
             ]
@@ -116,22 +116,18 @@ class Population:
 
     def _means(self, wanted: list[Any]) -> dict[Any, np.ndarray]:
         """Return what one pass over the rows gives: moments, tails and any chance of zero."""
-        response = self.posterior.design.response
-        shares_above = [each for each in wanted if isinstance(each, Above)]
-        means: dict[Any, Callable[[Predictive], Any]]
-        means = {x: functools.partial(_share_above, x.threshold) for x in shares_above}
-        if "mean" in wanted or "sd" in wanted:
-            means["mean"] = lambda predictive: predictive.moment(1)
-        if "sd" in wanted:
-            means["square"] = lambda predictive: predictive.moment(2)
-        if response.has_hurdle:
-            means["zero"] = lambda predictive: predictive.zero
-        if not means:
+        thresholds = [each for each in wanted if isinstance(each, Above)]
+        zero = ["zero"] * self.posterior.design.response.has_hurdle
+        moments = ["mean", "square"][: 2 if "sd" in wanted else "mean" in wanted]
+
+        def compute(batch: RowBatch) -> Any:
+            yield from (_share_above(each.threshold, batch.predictive) for each in thresholds)
+            yield from (batch.predictive.zero for _ in zero)
+            yield from quantities.moments(batch, "sd" in wanted) if moments else ()
+
+        if not (names := [*thresholds, *zero, *moments]):
             return {}
-        values = self.mean(
-            lambda predictive: [of(predictive) for of in means.values()], "mean" in means
-        )
-        found = dict(zip(means, values, strict=True))
+        found = dict(zip(names, self.mean(compute, bool(moments)), strict=True))
         if "sd" in wanted:
             found["sd"] = self._sd(found["mean"], found["square"])
         return found
@@ -140,7 +136,7 @@ class Population:
         # Far from zero, the variance is a small difference between these two.
         if np.any(square - mean**2 < 1e-6 * square):
             about = float(np.median(mean[np.isfinite(mean)]))
-            mean, square = self.mean(lambda p: [p.moment(k, about) for k in (1, 2)], True)
+            mean, square = self.mean(lambda batch: quantities.moments(batch, True, about), True)
         return np.where(np.isfinite(square), np.sqrt(np.abs(square - mean**2)), np.inf)
 
     def _centiles(self, shares: list[float], zero: Any, is_smooth: bool) -> np.ndarray:
@@ -179,7 +175,8 @@ class _Pooled(Law):
         response = self.rows.posterior.design.response
         y = response.transform.inverse(x, *self.arguments)
 
-        def tails(predictive: Predictive) -> Any:
+        def tails(batch: RowBatch) -> Any:
+            predictive = batch.predictive
             for own, value in zip(x, y, strict=True):
                 own = response.modelled(value, predictive.arguments) if self.arguments else own
                 both = special.both_tails(predictive.law.score(own[None] if own.ndim == 1 else own))
@@ -199,7 +196,8 @@ class _Pooled(Law):
             rows.posterior, rows.frame.iloc[chosen], counts / _ROUGH_ROWS, rows.new_groups
         )
 
-        def moments(predictive: Predictive) -> Any:
+        def moments(batch: RowBatch) -> Any:
+            predictive = batch.predictive
             low, middle, high = quantiles = [predictive.law.quantile(at) for at in (-0.5, 0.0, 0.5)]
             if self.arguments:
                 low, middle, high = (

@@ -103,12 +103,16 @@ class RowBatch:
             return law
         return design.family.blurred(law.quantile(self.blur[0]), self.blur[1])
 
+    @property
+    def arguments(self) -> list[np.ndarray]:
+        """The transform's, as columns."""
+        return [argument[self.rows, None] for argument in self.source.arguments]
+
     @functools.cached_property
     def predictive(self) -> Predictive:
         """The distribution of the response."""
         design = self.source.design
         hu = design.link("hu").inverse(self.predictors["hu"]) if "hu" in self.predictors else None
-        arguments = [argument[self.rows, None] for argument in self.source.arguments]
         bounds = self.source.bounds[:, self.rows, None]
-        found = Predictive.of(design.response, self.law, hu, arguments, bounds, self.shape)
+        found = Predictive.of(design.response, self.law, hu, self.arguments, bounds, self.shape)
         return found if self.weights is None else found.mixed(0, self.weights[:, None, None])

@@ -14,11 +14,15 @@ from scipy import special as scipy_special
 
 from bambi_sas import _messages
 from bambi_sas.design.design import Design
+from bambi_sas.distribution import close_centiles
 from bambi_sas.distribution.composed import Average, MixtureLaw
+from bambi_sas.distribution.laws import NormalLaw, SinhArcsinhLaw
 from bambi_sas.native import order, special
 from bambi_sas.posterior import population
 from bambi_sas.posterior.batch import RowBatch
+from bambi_sas.posterior.emulation import emulated
 from bambi_sas.posterior.predictors import over_groups
+from bambi_sas.response.moments import closed_form, is_unrecorded
 from bambi_sas.response.observations import Observations
 from bambi_sas.response.predictive import Predictive, middle_score
 
@@ -71,8 +75,38 @@ def parameters(design: Design) -> Quantity:
     )
 
 
+def moments(block: RowBatch, has_square: bool = False, about: float = 0.0) -> list[np.ndarray]:
+    """Return the mean, and perhaps the mean square, of the distance from a point."""
+    orders, response = (1, 2)[: 1 + has_square], block.source.design.response
+
+    def central(own: RowBatch, found: list[Any]) -> np.ndarray:
+        # Far from zero, a small error in the square would be a large one in the variance.
+        found[1:] = [np.where(np.isfinite(x), x - found[0] ** 2, x) for x in found[1:]]
+        return np.stack([np.broadcast_to(x, own.shape[-2:]) for x in found], axis=1)
+
+    def exact(own: RowBatch) -> np.ndarray:
+        return central(own, [own.predictive.moment(order, about) for order in orders])
+
+    def guide(own: RowBatch) -> Any:
+        """Return the moments with no recording, truncation or hurdle, if they have closed forms."""
+        law, arguments = own.law, own.arguments
+        found = [closed_form(response.transform, law, arguments, order) for order in orders]
+        return 0.0 if any(x is None for x in found) else central(own, found)
+
+    is_plain = is_unrecorded(response) and np.isinf(block.source.bounds[:2, block.rows]).all()
+    first = block.part(slice(1), slice(1)) if block.weights is None else None
+    # A quadrature over these two laws' quantiles is quick too.
+    if not first or (
+        is_plain and (np.ndim(guide(first)) or isinstance(first.law, NormalLaw | SinhArcsinhLaw))
+    ):
+        mean, *variance = exact(block).swapaxes(0, 1)
+    else:
+        mean, *variance = emulated(exact, block, guide).swapaxes(0, 1)
+    return [mean, *(x + mean**2 for x in variance)]
+
+
 def _mean(block: RowBatch) -> np.ndarray:
-    return np.broadcast_to(block.predictive.moment(1), block.shape[-2:])
+    return moments(block)[0]
 
 
 MEAN = Quantity(
@@ -87,24 +121,41 @@ MEAN = Quantity(
 def centiles(scores: np.ndarray) -> Quantity:
     """Return the responses that have some normal scores."""
 
-    def one(predictive: Predictive, z: float, probs: np.ndarray) -> np.ndarray:
-        pooled = predictive.mixed(-1)
+    def draws(batch: RowBatch) -> np.ndarray:
+        return np.stack([batch.predictive.quantile(z) for z in scores], axis=1)
+
+    def summary(batch: RowBatch, probs: np.ndarray) -> np.ndarray:
+        predictive, law = batch.predictive, batch.predictive.law
+        if predictive.zero is not None or not close_centiles.may_suit(law):
+            return _centile_table(predictive, scores, probs)
+        ranks, shares = np.divmod(probs * (batch.shape[-1] - 1), 1)
+        found = close_centiles.centiles(law, batch.shape, scores, ranks.astype(np.int64))
+        values = predictive.record(predictive.to_user(found.reshape(len(found), -1)))
+        values = values.reshape(found.shape)
+        table = np.dstack([values[:, :, 0, 0], order.between(values[:, :, 1:], shares)])
+        if len(apart := np.flatnonzero(np.isnan(found[:, :, 0, 0]).any(axis=1))):
+            table[apart] = _centile_table(batch.part(apart).predictive, scores, probs)
+        return table
+
+    return Quantity(
+        over_groups(draws, False), lambda probs: over_groups(lambda b: summary(b, probs), True)
+    )
+
+
+def _centile_table(predictive: Predictive, scores: np.ndarray, probs: np.ndarray) -> np.ndarray:
+    """Return each centile's estimate and limits, as (rows, centiles, 3)."""
+    pooled, record = predictive.mixed(-1), predictive.record
+
+    def one(z: float) -> np.ndarray:
         if predictive.zero is not None:
-            return np.hstack([pooled.quantile(z), order.quantiles(predictive.quantile(z), probs)])
+            limits = order.quantiles(predictive.true_quantile(z), probs, record)
+            return np.hstack([pooled.quantile(z), limits])
         assert isinstance(pooled.law, MixtureLaw)
         own = np.broadcast_to(predictive.law.quantile(z), predictive.shape)
-        record = predictive.record
         limits = order.quantiles(own, probs, lambda x: record(predictive.to_user(x)))
         return np.hstack([record(predictive.to_user(pooled.law.quantile(z, own))), limits])
 
-    return Quantity(
-        over_groups(
-            lambda block: np.stack([block.predictive.quantile(z) for z in scores], 1), False
-        ),
-        lambda probs: over_groups(
-            lambda b: np.stack([one(b.predictive, z, probs) for z in scores], 1), True
-        ),
-    )
+    return np.stack([one(z) for z in scores], axis=1)
 
 
 def pooled_score(z: np.ndarray) -> np.ndarray:
@@ -133,9 +184,21 @@ def zscores(observed: Observations) -> Quantity:
         own = observed[block.rows]
         return *block.predictive.limit_scores(own), own.status
 
+    def apart(compute: Compute) -> Compute:
+        """Spare the exact rows the work of those with two limits."""
+
+        def of_batch(batch: RowBatch) -> np.ndarray:
+            is_exact = observed.is_exact[batch.rows]
+            if is_exact.all() or not is_exact.any():
+                return compute(batch)
+            parts = np.flatnonzero(is_exact), np.flatnonzero(~is_exact)
+            return np.vstack([compute(batch.part(x)) for x in parts])[np.hstack(parts).argsort()]
+
+        return of_batch
+
     return Quantity(
-        over_groups(lambda block: middle_score(*limits(block)), False),
-        lambda probs: over_groups(lambda block: score_summary(*limits(block), probs), True),
+        apart(over_groups(lambda block: middle_score(*limits(block)), False)),
+        lambda probs: apart(over_groups(lambda block: score_summary(*limits(block), probs), True)),
         is_observed=True,
     )
 

@@ -23,12 +23,18 @@ _LONG_RULE = _FAR, 0.25 * np.exp(-0.5 * _FAR**2 - HALF_LOG_2PI)
 _MOST_STEPS = 24
 
 
+def is_unrecorded(response: Response) -> bool:
+    """Say whether recording leaves every value as it is."""
+    recording = response.recording
+    return recording.is_exact or (response.has_hurdle and recording.describe() == "a floor at 0")
+
+
 def recorded(
     response: Response, law: Law, arguments: Any, shape: Any, order: int, about: float
 ) -> np.ndarray:
     """Return a moment about a point, infinite where the tails are too heavy to have one."""
     recording = response.recording
-    if recording.is_exact or (response.has_hurdle and recording.describe() == "a floor at 0"):
+    if is_unrecorded(response):
         return _true(response, law, arguments, shape, order, about)
     step, floor, ceiling = recording.step, recording.floor, recording.ceiling
 
@@ -36,6 +42,8 @@ def recorded(
         return special.both_tails(law.score(response.modelled(y, arguments)))[0]
 
     def between(low: Any, high: Any) -> np.ndarray:
+        if np.isinf(low).all() and np.isinf(high).all():
+            return _true(response, law, arguments, shape, order, about)
         part = TruncatedLaw(law, *(response.modelled(y, arguments) for y in (low, high)))
         mass = np.broadcast_to(special.exp(part.log_mass), shape)
         if mass.max() < 1e-9 and not np.any(part.lacks_moment(math.inf)):
@@ -43,13 +51,13 @@ def recorded(
         return np.where(mass > 0, mass * _true(response, part, arguments, shape, order, about), 0.0)
 
     low, high = (np.full((1, 1), cut) for cut in recording.cuts)
-    total = np.zeros(shape)
+    total = between(low, high)
     if math.isfinite(floor):
-        total += (floor - about) ** order * below(low)
+        total = total + (floor - about) ** order * below(low)
     if math.isfinite(ceiling):
-        total += (ceiling - about) ** order * (1 - below(high))
+        total = total + (ceiling - about) ** order * (1 - below(high))
     if not step:
-        return total + between(low, high)
+        return total
     inverse = response.transform.inverse
     first, middle, last = (inverse(law.quantile(z), *arguments) for z in (-6.5, 0.0, 6.5))
     if response.transform is transforms.SQRT:
@@ -62,13 +70,23 @@ def recorded(
             (1, np.minimum(last, middle + _MOST_STEPS * step)),
         )
     )
-    total += between(low, edge) + between(end, high)
-    passed = below(edge)
-    for _ in range(round(np.nanmax(end - edge, initial=0) / step)):
-        value, edge = edge + step / 2, np.minimum(edge + step, end)
-        before, passed = passed, below(edge)
-        total += (value - about) ** order * (passed - before)
+    # Inside this window, the true values give way to the grid's.
+    total = total - between(edge, end)
+    count, passed = round(np.nanmax(end - edge, initial=0) / step), below(edge)
+    for offsets in _in_turns(np.arange(count) + 1.0, shape):
+        upto = below(np.minimum(edge + step * offsets, end))
+        masses = np.diff(upto, axis=0, prepend=np.broadcast_to(passed, upto[:1].shape))
+        total += np.sum((edge + step * (offsets - 0.5) - about) ** order * masses, axis=0)
+        passed = upto[-1]
     return total
+
+
+def _in_turns(nodes: np.ndarray, shape: tuple[int, ...]) -> list[np.ndarray]:
+    """Split nodes, on an axis before ``shape``, into as many as stay in the processor's cache."""
+    step = max(2**16 // math.prod(shape), 1)
+    return [
+        nodes[at : at + step].reshape(-1, *[1] * len(shape)) for at in range(0, len(nodes), step)
+    ]
 
 
 def _true(
@@ -80,7 +98,7 @@ def _true(
     infinite = np.broadcast_to(law.lacks_moment(order * growth), shape)
     if infinite.all():
         return np.full(shape, math.inf)
-    total = None if about else _closed_form(transform, law, arguments, order)
+    total = None if about else closed_form(transform, law, arguments, order)
 
     def power(own: Any) -> Callable[[np.ndarray], np.ndarray]:
         return lambda x: (transform.inverse(x, *own) - about) ** order
@@ -94,7 +112,8 @@ def _true(
     return total
 
 
-def _closed_form(transform: Any, law: Law, arguments: Any, order: int) -> np.ndarray | None:
+def closed_form(transform: Any, law: Law, arguments: Any, order: int) -> np.ndarray | None:
+    """Return a moment about zero on the user's scale, if there is a quick way."""
     if transform is transforms.SQRT:
         return law.moment(2) if order == 1 else None
     if transform in (transforms.IDENTITY, transforms.DIFFERENCE):
@@ -120,11 +139,9 @@ def _quadrature(
 ) -> np.ndarray:
     """Return the mean of a function, or infinity where the nodes end too soon."""
     total = size = ends = 0.0
-    # As many nodes at a time as stay in the processor's cache.
-    step, leading = max(2**16 // math.prod(shape), 1), (-1, *[1] * len(shape))
-    for start in range(0, len(nodes), step):
-        z, weight = (x[start : start + step].reshape(leading) for x in (nodes, weights))
-        terms = function(law.quantile(z if step > 1 else z.item())) * weight
+    turns = zip(_in_turns(nodes, shape), _in_turns(weights, shape), strict=True)
+    for turn, (z, weight) in enumerate(turns):
+        terms = function(law.quantile(z if len(z) > 1 else z.item())) * weight
         total, size = total + terms.sum(axis=0), size + np.abs(terms).sum(axis=0)
-        ends = ends + (np.abs(terms[0]) if start == 0 else 0.0)
+        ends = ends + (0.0 if turn else np.abs(terms[0]))
     return np.where(ends + np.abs(terms[-1]) <= 1e-8 * size, total, math.inf)

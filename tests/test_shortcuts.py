@@ -1,0 +1,102 @@
+"""The quick ways to answers after the fit, against slow and independent ones."""
+
+import mpmath
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import brm
+from scipy import special, stats
+
+import bambi_sas as sas
+from bambi_sas.distribution import beta_kernel, close_centiles
+from bambi_sas.distribution.composed import TruncatedLaw
+from bambi_sas.distribution.laws import NormalLaw, SinhArcsinhLaw
+from bambi_sas.distribution.scipy_laws import BetaLaw, GammaLaw
+from bambi_sas.native import lanes
+from bambi_sas.native import special as quick
+from bambi_sas.posterior import emulation
+from bambi_sas.posterior.predictors import by_row
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+@pytest.mark.parametrize("shape", [0.05, 0.7, 3.0, 40.0, 2000.0])
+def test_gamma_and_beta_tails_match_mpmath(shape):
+    z = np.array([-20, -5, -1, -0.1, 0.4, 2, 7.0])[shape < 1 :]
+    y = GammaLaw(0.0, np.log(shape)).quantile(z)
+    with mpmath.workdps(40):
+        exact = [mpmath.gammainc(shape, 0, shape * x, regularized=True) for x in y]
+        smaller = [float(min(p, 1 - p)) for p in exact]
+        np.testing.assert_allclose(smaller, special.ndtr(-abs(z)), rtol=1e-8)
+        law = BetaLaw(np.log(shape / 9), np.log(shape + 9))
+        exact = [mpmath.betainc(shape, 9, 0, x, regularized=True) for x in law.quantile(z)]
+        smaller = [float(min(p, 1 - p)) for p in exact]
+        np.testing.assert_allclose(smaller, special.ndtr(-abs(z)), rtol=1e-8)
+
+
+@pytest.mark.parametrize("kernel", [beta_kernel.gamma_tail, beta_kernel.beta_tail])
+def test_there_is_nothing_beyond_the_support(kernel):
+    log_tail, side = lanes.apply(kernel, ([-np.inf, -1, 0, np.inf], 0.3, 1.0), outputs=2)
+    assert (log_tail == -np.inf).all()
+    assert side.tolist() == [-1, -1, -1, 1]
+
+
+def test_rescaled_tails_match_scipy():
+    z = np.array([-60, -9, -1, 0, 0.3, 4, 9, 60])
+    added = quick.rescaled(z, 0.8, 0.2, 0.0)
+    np.testing.assert_allclose(special.log_ndtr(-added), special.log_ndtr(-z) + np.log(0.8))
+    cut, x = TruncatedLaw(NormalLaw(0.0, 0.0), -1.0, 2.5), np.array([-1, -0.99, 0, 2.4, 2.5])
+    np.testing.assert_allclose(cut.score(x), special.ndtri(stats.truncnorm.cdf(x, -1, 2.5)))
+
+
+@pytest.mark.parametrize("bounds", [(-1.0, 2.5), (3.0, np.inf)])
+def test_truncated_draws_follow_their_law(bounds):
+    law = TruncatedLaw(NormalLaw(0.0, 0.0), *bounds)
+    values = law.draw(np.random.default_rng(0), (20_000,))
+    assert stats.kstest(values, stats.truncnorm(*bounds).cdf).pvalue > 0.01
+
+
+@pytest.mark.parametrize(("spread", "is_close"), [(0.003, True), (0.02, True), (0.3, False)])
+def test_close_centiles_are_those_of_the_mixture(spread, is_close):
+    rng = np.random.default_rng(3)
+    centres = np.array([5, 0.3, -0.6, -0.2])[:, None, None]
+    mu, log_sigma, eps, log_delta = centres + spread * rng.normal(size=(4, 3, 1001))
+    law, scores = SinhArcsinhLaw(mu, log_sigma, eps, log_delta[:1]), np.array([-1.9, 0, 1.3])
+    found = close_centiles.centiles(law, mu.shape, scores, np.array([25, 975]))
+    if not is_close:
+        assert np.isnan(found[:, :, 0, 0]).all()
+    for j, z in enumerate(scores):
+        own = np.sort(law.quantile(z))[:, [[25, 26], [975, 976]]]
+        np.testing.assert_allclose(found[:, j, 1:], own)
+        pooled = special.ndtri(special.ndtr(law.score(found[:, j, :1, 0])).mean(axis=1))
+        assert not is_close or np.abs(pooled - z).max() < 2e-6
+
+
+@pytest.mark.parametrize(("rows", "step"), [(40, 2.0), (600, 1.0)])
+def test_emulated_means_match_a_sum_over_the_grid(rows, step, monkeypatch):
+    rng = np.random.default_rng(rows)
+    data = pd.DataFrame({"x": rng.normal(size=rows)})
+    data["y"] = step * np.round(rng.gamma(4, np.exp(0.2 * data.x)) / step)
+    fit = brm(sas.bf(f"rounded(y, {step}) ~ x", "alpha ~ x"), data, family="gamma")
+    fitted, evaluate = [], emulation._evaluate
+    monkeypatch.setattr(emulation, "_evaluate", lambda *a: fitted.append(evaluate(*a)))
+    means = fit.mean(data[:3], summary=False).to_numpy().reshape(-1, 3)
+    assert fitted
+    params = fit.params(data[:3], summary=False)
+    mu, alpha = (params[name].to_numpy().reshape(-1, 3) for name in ("mu", "alpha"))
+    edges = step * (np.arange(100) + 0.5)[:, None, None]
+    exact = step * stats.gamma.sf(edges, alpha, scale=mu / alpha).sum(axis=0)
+    errors = (means - exact) / exact.std(axis=0)
+    assert np.abs(errors).max() < 2 * emulation.TOLERANCE
+    assert np.sqrt(np.mean(errors**2)) < emulation.TOLERANCE / 4
+
+
+def test_what_no_polynomial_follows_is_computed_exactly():
+    data = pd.DataFrame({"y": np.random.default_rng(0).normal(size=60)})
+    posterior = brm("y ~ 1", data, family="gaussian")._posterior
+
+    def waves(batch):
+        return np.sin(200 * np.broadcast_to(batch.predictors["mu"], batch.shape))[:, None]
+
+    found = by_row(posterior, data[:2], lambda batch: emulation.emulated(waves, batch))
+    np.testing.assert_array_equal(found, by_row(posterior, data[:2], waves))
