@@ -61,10 +61,22 @@ MODELS: dict[str, tuple[bmb.Formula, dict[str, Any]]] = {
         },
     ),
 }
-# With 2,000 rows, the stand-in for the likelihood is in use.
-RUNS = [(name, 150) for name in MODELS] + [
-    ("linear distributional", 2000),
-    ("smooth and groups", 2000),
+MODELS["people"] = (
+    sas.bf("y ~ x + (x|g)"),
+    {
+        **dict.fromkeys(("Intercept", "x"), normal(1)),
+        **dict.fromkeys(("1|g", "x|g"), normal(bmb.Prior("LogNormal", mu=-0.5, sigma=0.3))),
+        "sigma": bmb.Prior("LogNormal", mu=-0.5, sigma=0.3),
+        **SHAPES,
+    },
+)
+# Models, rows and groups. With 2,000 rows the stand-in for the likelihood is in use, and with 400
+# groups their effects are integrated out.
+RUNS = [(name, 150, 10) for name in list(MODELS)[:-1]] + [
+    ("linear distributional", 2000, 10),
+    ("smooth and groups", 2000, 10),
+    ("smooth and groups", 2000, 400),
+    ("people", 2000, 400),
 ]
 
 
@@ -77,11 +89,11 @@ def elements(posterior: xr.Dataset) -> np.ndarray:
 
 
 def calibrate(
-    formula: bmb.Formula, priors: dict[str, Any], n: int, count: int, seed: int
+    formula: bmb.Formula, priors: dict[str, Any], n: int, groups: int, count: int, seed: int
 ) -> dict[str, float]:
     """Fit ``count`` simulated data sets and test each coefficient's ranks."""
     rng = np.random.default_rng(seed)
-    rows = pd.DataFrame({"x": rng.uniform(-2, 2, n), "g": np.arange(n) % 10})
+    rows = pd.DataFrame({"x": rng.uniform(-2, 2, n), "g": np.arange(n) % groups})
     model = sas.Model(formula, rows.assign(y=rng.lognormal(size=n)), priors=priors)
     drawn = prior_draws(model, count, rng)[1].as_dataset()
     truth = sas.Fit(model, xr.DataTree.from_dict({"posterior": drawn}))
@@ -112,8 +124,8 @@ if __name__ == "__main__":
     logging.disable(logging.WARNING)
     size = int(sys.argv[1]) if sys.argv[1:] else 1000
     found = {
-        f"{name}, {n} rows": calibrate(*MODELS[name], n, size, seed)
-        for seed, (name, n) in enumerate(RUNS, 11)
+        f"{name}, {n} rows, {groups} groups": calibrate(*MODELS[name], n, groups, size, seed)
+        for seed, (name, n, groups) in enumerate(RUNS, 11)
     }
     table = pd.DataFrame(found).T
     print(table.round(3).to_string())

@@ -1,13 +1,14 @@
-"""Time our defaults beside a hand-tuned Bambi model, release 0.2.0 and mgcv.
+"""Time our defaults beside a hand-tuned Bambi model, release 0.2.0, mgcv and glmmTMB.
 
 Each measurement is a new process, and each part has its own compiler cache. All the parts together
-take about half an hour on two cores.
+take about an hour on two cores.
 """
 
 import argparse
 import io
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -20,6 +21,8 @@ from typing import Any
 
 import cases
 import jobs
+import pandas as pd
+import real_models
 from cases import show
 
 HERE = Path(__file__).parent
@@ -62,6 +65,44 @@ class Bench:
         runs = [self.run(who, *job, seed=101 + turn) for turn in range(times)]
         return {name: statistics.median(run[name] for run in runs) for name in runs[0]}
 
+    def in_r(self, package: str, rows: pd.DataFrame, formulas: list[str], k: int = 20) -> float:
+        """Return the seconds of mgcv's `shash`, or of glmmTMB's gaussian, with the same terms."""
+        words = set(re.findall(r"\w+", text := " ".join(formulas)))
+        factors = [*re.findall(r"\|(\w+)\)", text), *re.findall(r"by=(\w+)", text)]
+        rows = rows.assign(**{name: "g" + rows[name].astype(str) for name in factors})
+        rows[[name for name in rows if name in words]].to_csv(path := self.folder / "rows.csv")
+        changes = {r"^(sigma|eps|delta) ": "", r"\|p\|": "|", r"logit": "qlogis"}
+        if package == "mgcv":
+            changes[r"period=\d+"] = "bs='cc'"
+            changes[r"\bs\((\w+), by=(\w+)"] = r"\2 + \g<0>"
+            changes[r"\bs\((?![^)]*k=)(\w+(\(\w+\))?)"] = rf"\g<0>, k={k}"
+            changes[r"\(1\|(\w+)\)"] = r"s(\1, bs='re')"
+        else:
+            changes |= {r"\bs\((\w+)\)": r"ns(\1, df=5)", r"\bs\((\w+), k=\d+": r"ns(\1, df=3"}
+        for old, new in changes.items():
+            formulas = [re.sub(old, new, each) for each in formulas]
+        script = HERE / "maximum_likelihood.R"
+        return float(subprocess.check_output([self.rscript, script, package, path, *formulas]))
+
+    def real(self) -> None:
+        """Fit the fifteen real models beside the release, mgcv and glmmTMB."""
+        rows = {}
+        for name, model in real_models.FIFTEEN.items():
+            rows[name] = self.run("us", "real", name, 5)
+            release = self.run("release", "real", name, 3)
+            rows[name] |= {f"release {key}": release[key] for key in ("median", "clean")}
+            rows[name]["ratio"] = release["median"] / rows[name]["median"]
+            if self.rscript and (package := real_models.PEERS.get(name)):
+                rows[name][package] = self.in_r(package, *model())
+            print(name, rows[name], file=sys.stderr)
+        show("Real models, in seconds", rows)
+
+    def unseen(self) -> None:
+        """Fit ten more real models, once each."""
+        show(
+            "More real models", {name: self.run("us", "real", name, 1) for name in real_models.TEN}
+        )
+
     def published(self) -> None:
         """Fit the published model through each interface."""
         job = ("fit", "brm", "published")
@@ -96,8 +137,7 @@ class Bench:
                 both = self.median("us", ours, *job), self.median("release", theirs, *job)
                 rows[Path(case).name] = beside(*both)
         if self.rscript:
-            cases.cohort(40_000).to_csv(path := self.folder / "cohort.csv")
-            seconds = float(subprocess.check_output([self.rscript, HERE / "mgcv.R", path]))
+            seconds = self.in_r("mgcv", cases.cohort(40_000), cases.COHORT, k=10)
             rows["cohort"] |= {"mgcv": seconds, "mgcv ratio": seconds / rows["cohort"]["whole"]}
         show("Large data; the peer is the release", rows)
 
@@ -144,7 +184,8 @@ class Bench:
         """Time more rows, groups and outcomes."""
         self.run("us", "scale", 2000)
         rows = {n: self.run("us", "scale", n) for n in (10_000, 100_000, 1_000_000)}
-        show("Rows", rows | {"50,000 in 10,000 groups": self.run("us", "scale", 50_000, 10_000)})
+        self.run("us", "scale", 2000, 500)
+        show("Rows", rows | {"100,000 people": self.run("us", "scale", 300_000, 100_000)})
         show("Outcomes", {n: self.run("us", "outcomes", n) for n in (200, 1000)})
 
 
@@ -159,10 +200,11 @@ def beside(ours: dict[str, float], theirs: dict[str, float]) -> dict[str, float]
 
 if __name__ == "__main__":
     parts = ["published", "other", "large", "calls", "recordings", "people", "scoring", "scale"]
+    parts += ["real", "unseen"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", choices=parts, help="by default, all")
     parser.add_argument("--dbbmi", help="the path of dbbmi.csv, which is not shipped")
-    parser.add_argument("--rscript", help="an Rscript that has mgcv")
+    parser.add_argument("--rscript", help="an Rscript that has mgcv and glmmTMB")
     options = parser.parse_args()
     for part in options.parts or parts:
         with tempfile.TemporaryDirectory() as scratch:
