@@ -56,6 +56,18 @@ def test_truncated_draws_follow_their_law(bounds):
     assert stats.kstest(values, stats.truncnorm(*bounds).cdf).pvalue > 0.01
 
 
+@pytest.mark.parametrize("bounds", [(-np.inf, 2.0), (0.5, np.inf), (-3.0, 1.0), (-40.0, np.inf)])
+@pytest.mark.parametrize(("eps", "delta"), [(0.0, 1.0), (-0.8, 0.3), (0.5, 2.5)])
+def test_a_bounded_sinh_arcsinhs_moments_match_quadrature(bounds, eps, delta):
+    law = SinhArcsinhLaw(1.0, np.log(0.7), eps, np.log(delta))
+    low, high = np.clip(law.score(np.array(bounds)), -12, 12)
+    for order in (1, 2):
+        exact = stats.norm.expect(
+            lambda z, k=order: law.quantile(z) ** k, lb=low, ub=high, conditional=True
+        )
+        assert TruncatedLaw(law, *bounds).moment(order) == pytest.approx(exact, rel=2e-6)
+
+
 @pytest.mark.parametrize(("spread", "is_close"), [(0.003, True), (0.02, True), (0.3, False)])
 def test_close_centiles_are_those_of_the_mixture(spread, is_close):
     rng = np.random.default_rng(3)

@@ -10,6 +10,9 @@ from bambi_sas.distribution import roots
 from bambi_sas.distribution.laws import Law
 from bambi_sas.native import pooling, special
 
+# Below this, differences of probabilities lose too many digits.
+_LEAST_LOG_MASS = -9.0
+
 
 class TruncatedLaw(Law):
     """Another law between two bounds, where its normal score is a truncated normal."""
@@ -25,7 +28,7 @@ class TruncatedLaw(Law):
     def _shares(self) -> tuple[np.ndarray, ...] | None:
         """The probabilities between, below and above the bounds, unless it takes their logs."""
         _, low, high, mass, *_ = self.parameters
-        if not np.all(mass > -9):
+        if not np.all(mass > _LEAST_LOG_MASS):
             return None
         return special.exp(mass), special.both_tails(low)[0], special.both_tails(high)[1]
 
@@ -71,7 +74,7 @@ class TruncatedLaw(Law):
         """Return the first or second moment about zero, by parts, if the other law allows."""
         law, low, high, mass, lower, upper = self.parameters
         if (form := law.pearson()) is None:
-            return None
+            return law.moment_between(order, low, high) if np.all(mass > _LEAST_LOG_MASS) else None
         centre, a, b, c = form
         first = second = np.zeros(())
         for side, z, bound in ((1, low, lower), (-1, high, upper)):

@@ -25,6 +25,8 @@ MAX_ANGLE = 355.0
 _SPACING = 0.2
 ANGLES = np.arange(-14, 16) * _SPACING
 ANGLE_WEIGHTS = _SPACING * np.cosh(ANGLES) * np.exp(-0.5 * np.sinh(ANGLES) ** 2 - HALF_LOG_2PI)
+# Between bounds it takes Gauss and Legendre's.
+_LEGENDRE, _HIGH = np.polynomial.legendre.leggauss(32), lanes.parameters(5)[4]
 
 
 @simd.inlined
@@ -156,6 +158,34 @@ def sinh_arcsinh_growth(work: np.ndarray, rows: int, gradients: bool) -> None:
     for i in range(rows):
         found = work[Y + i] * work[MU + i] + simd.whole_log(work[OUT + i])
         work[OUT + i] = found if work[_EXP_W + i] <= 1e-6 * work[OUT + i] else math.inf
+
+
+@simd.strict
+def sinh_arcsinh_between(work: np.ndarray, rows: int, gradients: bool) -> None:
+    """Give the mean and, as ``SIDE``, the mean square between two angles: ``Y`` and a fifth."""
+    for i in range(rows):
+        work[_DELTA + i], work[_ROOT + i] = simd.exp(-work[LOG_DELTA + i]), 0.0
+        work[OUT + i] = work[SIDE + i] = 0.0
+    for node in range(len(_LEGENDRE[0])):
+        for i in range(rows):
+            angle = work[Y + i] + (work[_HIGH + i] - work[Y + i]) * (0.5 + 0.5 * _LEGENDRE[0][node])
+            work[_U + i], work[_EXP_W + i] = (
+                (angle - work[EPS + i]) * work[_DELTA + i],
+                simd.exp(angle),
+            )
+        for i in range(rows):
+            cosh = 0.5 * (work[_EXP_W + i] + 1.0 / work[_EXP_W + i])
+            work[_EXP_W + i] = _LEGENDRE[1][node] * cosh * simd.exp(-0.5 * cosh * cosh)
+        for i in range(rows):
+            u, weight = simd.sinh(work[_U + i]), work[_EXP_W + i]
+            work[_ROOT + i] += weight
+            work[OUT + i] += weight * u
+            work[SIDE + i] += weight * u * u
+    for i in range(rows):
+        mu, scale = work[MU + i], simd.exp(work[LOG_SIGMA + i] + work[LOG_DELTA + i])
+        shift = scale * work[OUT + i] / work[_ROOT + i]
+        work[SIDE + i] = mu * (mu + 2.0 * shift) + scale * scale * work[SIDE + i] / work[_ROOT + i]
+        work[OUT + i] = mu + shift
 
 
 @simd.strict

@@ -70,6 +70,10 @@ class Law(ABC):
         """
         return None
 
+    def moment_between(self, order: int, low: Any, high: Any) -> np.ndarray | None:
+        """Return a moment between two normal scores that hold some mass, if that is quick."""
+        return None
+
     def log_growth(self, rate: float) -> np.ndarray | None:
         """Return ``log E[exp(rate * x)]`` if there is a quick way; infinite where that fails."""
         return None
@@ -141,6 +145,13 @@ class SinhArcsinhLaw(Law):
             return mu + shift
         square = 0.5 * (np.cosh(2 * eps * power) * _mean_cosh(2 * power) - 1)
         return mu**2 + 2 * mu * shift + scale**2 * square
+
+    def moment_between(self, order: int, low: Any, high: Any) -> np.ndarray | None:
+        """Return a moment between two normal scores, unless the tails reach beyond the rule."""
+        if np.min(self.parameters[3]) < math.log(0.2):
+            return None
+        low, high = (np.arcsinh(np.clip(z, -8.5, 8.5)) for z in (low, high))
+        return lanes.apply(kernel.sinh_arcsinh_between, (low, *self.parameters, high), 2)[order - 1]
 
     def log_growth(self, rate: float) -> np.ndarray:
         """Return ``log E[exp(rate * x)]``, or infinity where a short rule can't tell."""
