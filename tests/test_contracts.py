@@ -16,13 +16,15 @@ import pytest
 import xarray as xr
 from bambi.interpret import effects as interpret
 from bambi.interpret.utils import get_model_covariates
-from helpers import brm, linear_rows
+from helpers import brm, linear_rows, training_rows
 from nutpie.compile_pymc import CompiledPyMCModel
 
 import bambi_sas as sas
 from bambi_sas.design import naming
 from bambi_sas.distribution.scipy_laws import SciPyLaw
-from bambi_sas.engine import nuts
+from bambi_sas.engine import nuts, target
+from bambi_sas.engine.density import Density
+from bambi_sas.engine.whitening import whiten
 from bambi_sas.graphs.families import GRAPHS, FamilyGraph
 from bambi_sas.native import cache, compiler
 from bambi_sas.posterior import lazy
@@ -88,6 +90,17 @@ def test_nutpies_model_takes_our_functions():
     assert {"seed", "save_warmup", "blocking", "return_raw_trace", "adaptation"} <= set(options)
     stats = brm("y ~ x", ROWS).idata.sample_stats
     assert {"diverging", "maxdepth_reached", "n_steps", "step_size"} <= set(stats)
+
+
+def test_nutpie_can_follow_a_standard_normal_exactly():
+    density = whiten(Density(target.of_rows(training_rows("y ~ x", linear_rows(5000)))), 1, 5000)
+    options = {"chains": 1, "tune": 200, "draws": 200, "progress_bar": False}
+    runs = (
+        nuts.run(density, np.random.default_rng(0), exact_normal_trajectory=flag, **options)
+        for flag in (False, True)
+    )
+    plain, exact = (run.stats["step_size"].mean() for run in runs)
+    assert exact > 1.2 * plain
 
 
 def test_xarray_reads_a_lazy_array_only_where_and_when_it_is_asked():
