@@ -27,7 +27,7 @@ from bambi_sas.response.response import Response
 
 MAX_ROWS = 5_000_000
 MAX_LEVELS, MAX_CURVES = 1_000, 50
-MAX_SHARED, MAX_EFFECTS, MAX_CORRELATED = 5_000, 100_000, 20
+MAX_SHARED, MAX_EFFECTS, MAX_CORRELATED = 5_000, 250_000, 20
 _HANDLING = ("I", "ifelse", "np.where", "pmin", "pmax", "==", "!=", "<", "<=", ">", ">=")
 _NEVER_LOGS = ("identity", "inverse", "inverse_squared")
 _NAMED_AS_LOG = re.compile(r"^(log|ln)[_.A-Z]|_(log|ln)$")
