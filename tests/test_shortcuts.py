@@ -11,7 +11,7 @@ import bambi_sas as sas
 from bambi_sas.distribution import beta_kernel, close_centiles
 from bambi_sas.distribution.composed import TruncatedLaw
 from bambi_sas.distribution.laws import NormalLaw, SinhArcsinhLaw
-from bambi_sas.distribution.scipy_laws import BetaLaw, GammaLaw
+from bambi_sas.distribution.scipy_laws import BetaLaw, GammaLaw, WaldLaw
 from bambi_sas.native import lanes
 from bambi_sas.native import special as quick
 from bambi_sas.posterior import emulation
@@ -39,6 +39,13 @@ def test_there_is_nothing_beyond_the_support(kernel):
     log_tail, side = lanes.apply(kernel, ([-np.inf, -1, 0, np.inf], 0.3, 1.0), outputs=2)
     assert (log_tail == -np.inf).all()
     assert side.tolist() == [-1, -1, -1, 1]
+
+
+@pytest.mark.parametrize("log_lam", [-4.0, 0.0, 7.0])
+def test_wald_quantiles_reach_far_into_both_tails(log_lam):
+    z = np.array([-30, -9, -1, 0, 2, 9, 30.0])
+    law = WaldLaw(0.3, log_lam)
+    np.testing.assert_allclose(law.score(law.quantile(z)), z, atol=1e-6)
 
 
 def test_rescaled_tails_match_scipy():

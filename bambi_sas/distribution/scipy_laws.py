@@ -132,6 +132,21 @@ class BetaLaw(SciPyLaw):
         return a / (a + b), a * b / (a + b) ** 3, (b - a) / (a + b) ** 2, -1 / (a + b)
 
 
+class WaldLaw(SciPyLaw):
+    """Parameters ``log_mu, log_lam``. SciPy's quantiles fail far out in its tails."""
+
+    def __init__(self, log_mu: Any, log_lam: Any) -> None:
+        super().__init__("invgauss", 0.0, np.exp(log_lam), np.exp(log_mu - log_lam))
+
+    def quantile(self, z: Any) -> np.ndarray:
+        """Return the value whose normal score is ``z``."""
+        _, scale, mean = self.parameters
+        standard, half = SciPyLaw(self.name, 0.0, 1.0, mean), np.arcsinh(z * np.sqrt(mean) / 2)
+        # The first of the two normal terms in its CDF gives the guess.
+        guess, reach = np.log(mean) + 2 * half, np.sqrt(mean) / np.cosh(half)
+        return scale * np.exp(roots.invert(lambda x: standard.score(np.exp(x)), z, guess, reach))
+
+
 class ExGaussianLaw(SciPyLaw):
     """Parameters ``mu, sigma, nu``. SciPy would find its quantiles one element at a time."""
 

@@ -11,7 +11,7 @@ from scipy import special
 from bambi_sas.distribution import beta_kernel, box_cox_kernel, kernel, student_kernel
 from bambi_sas.distribution.box_cox_law import BoxCoxLaw
 from bambi_sas.distribution.laws import Law, NormalLaw, SinhArcsinhLaw, StudentLaw
-from bambi_sas.distribution.scipy_laws import BetaLaw, ExGaussianLaw, GammaLaw, SciPyLaw
+from bambi_sas.distribution.scipy_laws import BetaLaw, ExGaussianLaw, GammaLaw, SciPyLaw, WaldLaw
 
 
 @dataclass(frozen=True)
@@ -168,7 +168,7 @@ FAMILIES = {
     ),
     "wald": Family(
         {"mu": _POSITIVE_MU, "lam": _precision(lambda centre, spread: centre**3 / spread**2)},
-        lambda mu, lam: SciPyLaw("invgauss", 0.0, exp(lam), exp(mu - lam)),
+        WaldLaw,
         support=_POSITIVE,
     ),
     "laplace": Family(
