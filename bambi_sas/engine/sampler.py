@@ -148,9 +148,14 @@ class Sampler:
         else:
             positions = exact.axes.position(self._pilot(density, draws=120))
         # A run that is refused has seen more of the tails, so it is the pilot of one more.
+        first = exact.axes.coordinates(positions)
         for turn in range(2):
             pilot = exact.axes.coordinates(positions)
             stand_in = stand_in.refitted(exact.inputs(pilot[:400]))
+            if turn and not stand_in.variance < importance.MOST_VARIANCE:
+                # The chains ran away, as they can where a convex quadratic corrects a sample.
+                pilot = first
+                stand_in = stand_in.refitted(exact.inputs(pilot[:400]), may_sample=False)
             if not stand_in.variance < importance.MOST_VARIANCE:
                 # So poor a stand-in's draws would only mislead the exact sampler.
                 return None, None

@@ -39,7 +39,7 @@ class Bends(NamedTuple):
             totals = totals + np.nan_to_num([np.abs(second), cubic**2], posinf=1e6) / _DIRECTIONS
         return cls(totals[0], totals[1], isinstance(likelihood, RowLikelihood))
 
-    def subsets(self) -> Iterator[np.ndarray]:
+    def subsets(self, may_sample: bool) -> Iterator[np.ndarray]:
         """Yield weights for the units, each for at most a quarter of them.
 
         The first keep the least quadratic, such as the few rows that hold all that is known of a
@@ -49,7 +49,7 @@ class Bends(NamedTuple):
         order, rows = np.argsort(-self.variances), len(self.variances)
         counts = _ROWS if self.are_rows else _GROUPS
         yield from (np.bincount(order[:n], minlength=rows) for n in counts if 4 * n <= rows)
-        if not self.are_rows:
+        if not (self.are_rows and may_sample):
             return
         least = np.maximum(self.leverages, np.median(self.leverages)) / _MOST_LEVERAGE + 1e-9
 

@@ -169,7 +169,7 @@ class Surrogate:
         """What the kept terms cost, in rows."""
         return self.kept.cost if isinstance(self.kept, RowLikelihood | Marginal) else 0
 
-    def refitted(self, points: np.ndarray) -> "Surrogate":
+    def refitted(self, points: np.ndarray, may_sample: bool = True) -> "Surrogate":
         """Return the stand-in that will be quickest, given some draws of the inputs."""
         pilot = Pilot.of(self, points)
         # A pilot lacks the tails that one very odd unit gives, so look for such units too.
@@ -180,7 +180,7 @@ class Surrogate:
         if best.is_good:
             return best
         least = self._draw_cost(0) * best.waste
-        for weights in bends.subsets():
+        for weights in bends.subsets(may_sample):
             kept = self.exact.weighted(weights)
             if (cost := self._draw_cost(kept.cost)) < least:
                 new = pilot.keeping(self, kept, is_concave=weights.max() <= 1)
