@@ -65,8 +65,8 @@ def fit(side: str, case: str, *afterwards: str) -> dict[str, float]:
     return found | {name: timed(getattr(result, name))[1] for name in afterwards}
 
 
-def real(name: str, seeds: int) -> dict[str, float]:
-    """Time a real model's fits. Short fits of some of its rows first compile what it needs."""
+def real(name: str, seeds: int, longest: float = np.inf) -> dict[str, float]:
+    """Time a real model's fits, until one is too long. Short fits first compile what it needs."""
     data, formulas = (real_models.FIFTEEN | real_models.TEN)[name]()
     brm(formulas, data[:: 1 + len(data) // 3000], tune=20, draws=50, chains=1)
     brm(["grouped ~ a + (1|g)"], simulated(3000), tune=20, draws=50, chains=1)
@@ -74,6 +74,8 @@ def real(name: str, seeds: int) -> dict[str, float]:
     for seed in range(201, 201 + seeds):
         fit, seconds = timed(lambda seed=seed: brm(formulas, data, random_seed=seed))
         runs.append((seconds, not fit.diagnostics.problems, fit.diagnostics.ess_bulk))
+        if seconds > longest:
+            break
     times, are_clean, ess = np.transpose(runs)
     found = {"rows": len(data), "median": np.median(times), "worst": times.max()}
     return found | {"clean": are_clean.mean(), "ess": np.median(ess)}

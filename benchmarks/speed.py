@@ -89,7 +89,7 @@ class Bench:
         rows = {}
         for name, model in real_models.FIFTEEN.items():
             rows[name] = self.run("us", "real", name, 5)
-            release = self.run("release", "real", name, 3)
+            release = self.run("release", "real", name, 3, 25)
             rows[name] |= {f"release {key}": release[key] for key in ("median", "clean")}
             rows[name]["ratio"] = release["median"] / rows[name]["median"]
             if self.rscript and (package := real_models.PEERS.get(name)):
@@ -186,7 +186,7 @@ class Bench:
         rows = {n: self.run("us", "scale", n) for n in (10_000, 100_000, 1_000_000)}
         self.run("us", "scale", 2000, 500)
         show("Rows", rows | {"100,000 people": self.run("us", "scale", 300_000, 100_000)})
-        show("Outcomes", {n: self.run("us", "outcomes", n) for n in (200, 1000)})
+        show("Outcomes", {200: self.run("us", "outcomes", 200)})
 
 
 def beside(ours: dict[str, float], theirs: dict[str, float]) -> dict[str, float]:
