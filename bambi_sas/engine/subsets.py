@@ -39,7 +39,7 @@ class Bends(NamedTuple):
             totals = totals + np.nan_to_num([np.abs(second), cubic**2], posinf=1e6) / _DIRECTIONS
         return cls(totals[0], totals[1], isinstance(likelihood, RowLikelihood))
 
-    def subsets(self, may_sample: bool) -> Iterator[np.ndarray]:
+    def subsets(self, may_sample: bool = True) -> Iterator[np.ndarray]:
         """Yield weights for the units, each for at most a quarter of them.
 
         The first keep the least quadratic, such as the few rows that hold all that is known of a
