@@ -48,6 +48,19 @@ def test_wald_quantiles_reach_far_into_both_tails(log_lam):
     np.testing.assert_allclose(law.score(law.quantile(z)), z, atol=1e-6)
 
 
+def test_a_tail_that_scipy_loses_is_still_a_score():
+    assert 1e5 < WaldLaw(np.log(3.8e-5), np.log(8.36)).score(np.array([186.44]))[0] < 1e7
+
+
+def test_a_group_of_only_zeros_leaves_no_nan():
+    data = pd.DataFrame({"x": np.linspace(-1, 1, 80)})
+    data["y"] = (data.x > 0) * np.random.default_rng(0).lognormal(size=80)
+    fit, far = brm(sas.bf("log(y) ~ 1", "hu ~ x"), data), pd.DataFrame({"x": [-90.0], "y": 1.0})
+    assert (fit.centiles(far).estimate == 0).all()
+    assert fit.mean(far).estimate[0] < 1e-9
+    assert np.isfinite([fit.log_score(far)[0], fit.zscores(far).estimate[0]]).all()
+
+
 def test_rescaled_tails_match_scipy():
     z = np.array([-60, -9, -1, 0, 0.3, 4, 9, 60])
     added = quick.rescaled(z, 0.8, 0.2, 0.0)

@@ -35,7 +35,8 @@ class SciPyLaw(Law):
         z = np.array(special.ndtri(self._call("cdf", x)))
         x = np.broadcast_to(x, z.shape)
         if (upper := z > 3).any():
-            z[upper] = -special.ndtri(self.select(upper)._call("sf", x[upper]))
+            # Far out, a tail that SciPy takes as a difference may be NaN.
+            z[upper] = -special.ndtri(np.nan_to_num(self.select(upper)._call("sf", x[upper])))
         if (far := np.abs(z) > 37).any():
             z[far] = self.select(far)._far_score(x[far], np.sign(z[far]))
         return z

@@ -58,6 +58,8 @@ class Predictive:
         laws = [FoldedLaw(law) if response.folds else law, *[law] * (not response.fits_fold)]
         if np.isfinite(bounds[:2]).any():
             laws = [TruncatedLaw(each, *bounds[:2]) for each in laws]
+        # In a group with only zeros, the chance may round to 1 and leave nothing to divide by.
+        zero = None if zero is None else np.minimum(zero, 1 - 1e-14)
         return cls(response, laws[0], laws[-1], zero, arguments, shape, bounds[2:])
 
     def mixed(self, axis: int, weights: np.ndarray | None = None) -> "Predictive":
