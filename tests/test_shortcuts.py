@@ -8,10 +8,10 @@ from helpers import brm
 from scipy import special, stats
 
 import bambi_sas as sas
-from bambi_sas.distribution import beta_kernel, close_centiles
+from bambi_sas.distribution import close_centiles, tail_kernels
 from bambi_sas.distribution.composed import TruncatedLaw
 from bambi_sas.distribution.laws import NormalLaw, SinhArcsinhLaw
-from bambi_sas.distribution.scipy_laws import BetaLaw, GammaLaw, WaldLaw
+from bambi_sas.distribution.scipy_laws import BetaLaw, ExGaussianLaw, GammaLaw, SciPyLaw, WaldLaw
 from bambi_sas.native import lanes
 from bambi_sas.native import special as quick
 from bambi_sas.posterior import emulation
@@ -34,7 +34,9 @@ def test_gamma_and_beta_tails_match_mpmath(shape):
         np.testing.assert_allclose(smaller, special.ndtr(-abs(z)), rtol=1e-8)
 
 
-@pytest.mark.parametrize("kernel", [beta_kernel.gamma_tail, beta_kernel.beta_tail])
+@pytest.mark.parametrize(
+    "kernel", [tail_kernels.gamma_tail, tail_kernels.beta_tail, tail_kernels.wald_tail]
+)
 def test_there_is_nothing_beyond_the_support(kernel):
     log_tail, side = lanes.apply(kernel, ([-np.inf, -1, 0, np.inf], 0.3, 1.0), outputs=2)
     assert (log_tail == -np.inf).all()
@@ -46,6 +48,13 @@ def test_wald_quantiles_reach_far_into_both_tails(log_lam):
     z = np.array([-30, -9, -1, 0, 2, 9, 30.0])
     law = WaldLaw(0.3, log_lam)
     np.testing.assert_allclose(law.score(law.quantile(z)), z, atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [0.05, 1.0, 30.0])
+def test_wald_and_exgaussian_scores_match_scipy(shape):
+    z = np.array([-8, -2, -0.1, 0.3, 2, 6.0])
+    for law in (WaldLaw(0.4, np.log(shape)), ExGaussianLaw(3.0, 0.5, shape)):
+        np.testing.assert_allclose(SciPyLaw.score(law, law.quantile(z)), z, atol=1e-7)
 
 
 def test_a_tail_that_scipy_loses_is_still_a_score():

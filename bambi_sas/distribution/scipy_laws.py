@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 from scipy import special
 
-from bambi_sas.distribution import beta_kernel, roots
+from bambi_sas.distribution import roots, tail_kernels
 from bambi_sas.distribution.laws import Law, score_by_tail
 
 # The log of nearly the least positive double.
@@ -35,8 +35,7 @@ class SciPyLaw(Law):
         z = np.array(special.ndtri(self._call("cdf", x)))
         x = np.broadcast_to(x, z.shape)
         if (upper := z > 3).any():
-            # Far out, a tail that SciPy takes as a difference may be NaN.
-            z[upper] = -special.ndtri(np.nan_to_num(self.select(upper)._call("sf", x[upper])))
+            z[upper] = -special.ndtri(self.select(upper)._call("sf", x[upper]))
         if (far := np.abs(z) > 37).any():
             z[far] = self.select(far)._far_score(x[far], np.sign(z[far]))
         return z
@@ -78,7 +77,7 @@ class GammaLaw(SciPyLaw):
     def score(self, x: np.ndarray) -> np.ndarray:
         """Return the normal score of ``x``."""
         _, scale, shape = self.parameters
-        return score_by_tail(beta_kernel.gamma_tail, x, (np.log(scale * shape), np.log(shape)))
+        return score_by_tail(tail_kernels.gamma_tail, x, (np.log(scale * shape), np.log(shape)))
 
     def quantile(self, z: Any) -> np.ndarray:
         """Return the value whose normal score is ``z``, from Wilson and Hilferty's (1931) guess."""
@@ -87,7 +86,7 @@ class GammaLaw(SciPyLaw):
         least = (special.log_ndtr(z) + special.gammaln(shape + 1)) / shape - log_shape
 
         def score(log_ratio: np.ndarray) -> np.ndarray:
-            return score_by_tail(beta_kernel.gamma_tail, np.exp(log_ratio), (0.0, log_shape))
+            return score_by_tail(tail_kernels.gamma_tail, np.exp(log_ratio), (0.0, log_shape))
 
         guess, reach = (
             np.fmax(3 * np.log(root), least),
@@ -111,7 +110,7 @@ class BetaLaw(SciPyLaw):
     def score(self, x: np.ndarray) -> np.ndarray:
         """Return the normal score of ``x``."""
         a, b = self.parameters[2:]
-        return score_by_tail(beta_kernel.beta_tail, x, (np.log(a / b), np.log(a + b)))
+        return score_by_tail(tail_kernels.beta_tail, x, (np.log(a / b), np.log(a + b)))
 
     def quantile(self, z: Any) -> np.ndarray:
         """Return the value whose normal score is ``z``, by a search along its logit."""
@@ -122,7 +121,7 @@ class BetaLaw(SciPyLaw):
             # Mirrored, a value near 1 keeps its precision.
             side = np.copysign(1.0, -logit)
             near = 1 / (1 + np.exp(np.abs(logit)))
-            return side * score_by_tail(beta_kernel.beta_tail, near, (side * centre, log_kappa))
+            return side * score_by_tail(tail_kernels.beta_tail, near, (side * centre, log_kappa))
 
         guess = centre + z * reach + (1 / b - 1 / a) * (np.square(z) + 2) / 6
         return special.expit(roots.invert(score, z, guess, reach, _LEAST_LOG, -_LEAST_LOG))
@@ -139,10 +138,15 @@ class WaldLaw(SciPyLaw):
     def __init__(self, log_mu: Any, log_lam: Any) -> None:
         super().__init__("invgauss", 0.0, np.exp(log_lam), np.exp(log_mu - log_lam))
 
+    def score(self, x: np.ndarray) -> np.ndarray:
+        """Return the normal score of ``x``."""
+        _, scale, mean = self.parameters
+        return score_by_tail(tail_kernels.wald_tail, x, (np.log(scale * mean), np.log(scale)))
+
     def quantile(self, z: Any) -> np.ndarray:
         """Return the value whose normal score is ``z``."""
         _, scale, mean = self.parameters
-        standard, half = SciPyLaw(self.name, 0.0, 1.0, mean), np.arcsinh(z * np.sqrt(mean) / 2)
+        standard, half = WaldLaw(np.log(mean), 0.0), np.arcsinh(z * np.sqrt(mean) / 2)
         # The first of the two normal terms in its CDF gives the guess.
         guess, reach = np.log(mean) + 2 * half, np.sqrt(mean) / np.cosh(half)
         return scale * np.exp(roots.invert(lambda x: standard.score(np.exp(x)), z, guess, reach))
@@ -154,9 +158,15 @@ class ExGaussianLaw(SciPyLaw):
     def __init__(self, mu: Any, sigma: Any, nu: Any) -> None:
         super().__init__("exponnorm", mu, sigma, nu / sigma)
 
+    def score(self, x: np.ndarray) -> np.ndarray:
+        """Return the normal score of ``x``."""
+        mu, sigma, ratio = self.parameters
+        logs = np.log(sigma), np.log(sigma * ratio)
+        return score_by_tail(tail_kernels.exgaussian_tail, x, (mu, *logs))
+
     def quantile(self, z: Any) -> np.ndarray:
         """Return the value whose normal score is ``z``."""
         mu, sigma, ratio = self.parameters
-        standard, reach = SciPyLaw(self.name, 0.0, 1.0, ratio), np.hypot(1, ratio)
+        standard, reach = ExGaussianLaw(0.0, 1.0, ratio), np.hypot(1, ratio)
         guess = z - ratio * special.log_ndtr(-z)
         return mu + sigma * roots.invert(standard.score, z, guess, reach)

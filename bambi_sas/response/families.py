@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bambi_sas.distribution import beta_kernel, box_cox_kernel, kernel, student_kernel
+from bambi_sas.distribution import box_cox_kernel, kernel, student_kernel, tail_kernels
 from bambi_sas.distribution.box_cox_law import BoxCoxLaw
 from bambi_sas.distribution.laws import Law, NormalLaw, SinhArcsinhLaw, StudentLaw
 from bambi_sas.distribution.scipy_laws import BetaLaw, ExGaussianLaw, GammaLaw, SciPyLaw, WaldLaw
@@ -136,7 +136,7 @@ FAMILIES = {
     "gamma": Family(
         {"mu": _POSITIVE_MU, "alpha": _precision(lambda centre, spread: (centre / spread) ** 2)},
         GammaLaw,
-        kernels=(None, beta_kernel.gamma_tail),
+        kernels=(None, tail_kernels.gamma_tail),
         support=_POSITIVE,
     ),
     "beta": Family(
@@ -145,7 +145,7 @@ FAMILIES = {
             "kappa": _precision(lambda centre, spread: centre * (1 - centre) / spread**2),
         },
         BetaLaw,
-        kernels=(None, beta_kernel.beta_tail),
+        kernels=(None, tail_kernels.beta_tail),
         support=(0.0, 1.0),
     ),
     "lognormal": Family(
@@ -169,6 +169,7 @@ FAMILIES = {
     "wald": Family(
         {"mu": _POSITIVE_MU, "lam": _precision(lambda centre, spread: centre**3 / spread**2)},
         WaldLaw,
+        kernels=(None, tail_kernels.wald_tail),
         support=_POSITIVE,
     ),
     "laplace": Family(
@@ -186,5 +187,6 @@ FAMILIES = {
     "exgaussian": Family(
         {"mu": _MU, "sigma": _SCALE, "nu": Role(lambda centre, spread: spread)},
         lambda mu, sigma, nu: ExGaussianLaw(mu, exp(sigma), exp(nu)),
+        kernels=(None, tail_kernels.exgaussian_tail),
     ),
 }
