@@ -69,6 +69,9 @@ MODELS = {
     "signed hurdle": (sas.bf("censored(gain, status) ~ x", "hu ~ 1"), GAUSSIAN),
     "bct": (sas.bf("censored(y, status) ~ x", "nu ~ x", "tau ~ x"), {"family": "bct"}),
     "gamma": (sas.bf("censored(y, status) ~ x + (1|g)", "alpha ~ x"), {"family": "gamma"}),
+    "exgaussian": (sas.bf("censored(y, status) ~ x", "nu ~ x"), {"family": "exgaussian"}),
+    "nearly normal": ("y ~ x", {"family": "exgaussian", "priors": {"nu": 0.01}}),
+    "wald": ("censored(y, status) ~ x", {"family": "wald"}),
     "skewed laplace": (
         "truncated(censored(y, status), lb=0.1) ~ x",
         {"family": "asymmetriclaplace"},

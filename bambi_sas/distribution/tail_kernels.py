@@ -1,4 +1,4 @@
-"""Tail kernels of the gamma, beta, Wald and ex-Gaussian, whose densities come from PyMC.
+"""Tail kernels of the gamma, beta, Wald and ex-Gaussian, and the last one's density.
 
 The first two are the incomplete beta function: a gamma is a beta whose second shape is infinite.
 The others are two normal tails. Parameters are on their usual links, and gradients are differences.
@@ -91,6 +91,25 @@ def _exgaussian_fraction(work: np.ndarray, rows: int, chooses_side: bool) -> Non
         work[FRACTION + i] = 1.0 + (first - second) * small if is_beyond else within
         work[_LOG_FACTOR + i] = ratio * (0.5 * ratio - z) if is_beyond else -0.5 * z * z
         work[SIDE + i] = side
+
+
+@simd.strict
+def exgaussian(work: np.ndarray, rows: int, gradients: bool) -> None:
+    """Give the ex-Gaussian's log density."""
+    for i in range(rows):
+        precision = simd.exp(-work[_LOG_SIGMA + i])
+        z = (work[Y + i] - work[_MU + i]) * precision
+        ratio = simd.exp(work[_LOG_SIGMA + i] - work[_LOG_NU + i])
+        gap = ratio - z
+        mills, small = tails.mills(min(abs(gap), 1e120)), simd.whole_exp(-0.5 * gap * gap)
+        work[FRACTION + i] = tail = mills if gap > 0.0 else 1.0 - mills * small
+        work[OUT + i] = -0.5 * z * z if gap > 0.0 else ratio * (0.5 * ratio - z)
+        hazard = math.exp(-HALF_LOG_2PI) * (1.0 if gap > 0.0 else small) / tail
+        work[_MU + SLOPE + i] = (ratio - hazard) * precision
+        work[_LOG_SIGMA + SLOPE + i] = z * (ratio - hazard) + ratio * (gap - hazard)
+        work[_LOG_NU + SLOPE + i] = -1.0 - ratio * (gap - hazard)
+    for i in range(rows):
+        work[OUT + i] += simd.whole_log(work[FRACTION + i]) - work[_LOG_NU + i]
 
 
 def _kernel(fraction: Any, count: int) -> Any:

@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 
 from bambi_sas.graphs import tails
 from bambi_sas.graphs.box_cox import BCCG, BCT
+from bambi_sas.graphs.maths import log_normal_tail
 from bambi_sas.graphs.sinh_arcsinh import SinhArcsinh
 from bambi_sas.response.links import Link
 
@@ -26,11 +27,20 @@ class FamilyGraph:
         probability, where PyMC's is missing or loses the far tail.
     arguments : callable
         From the parameters, by name, to the keywords of ``distribution``.
+    log_density : callable, optional
+        From a value and the parameters, where PyMC's is approximate.
     """
 
     distribution: Any
     log_beyond: Callable[..., Any] | None = None
     arguments: Callable[..., dict[str, Any]] = dict
+    log_density: Callable[..., Any] | None = None
+
+
+def _exgaussian(y: Any, mu: Any, sigma: Any, nu: Any) -> Any:
+    # PyMC's jumps to the normal's at `nu = sigma / 20`, where NUTS then diverges.
+    z, ratio = (y - mu) / sigma, sigma / nu
+    return ratio * (0.5 * ratio - z) + log_normal_tail(ratio - z) - pt.log(nu)
 
 
 GRAPHS = {
@@ -63,7 +73,7 @@ GRAPHS = {
         pm.Laplace, lambda side, y, mu, b: tails.laplace(side, y, mu, 1 / b, 1.0)
     ),
     "asymmetriclaplace": FamilyGraph(pm.AsymmetricLaplace, tails.laplace),
-    "exgaussian": FamilyGraph(pm.ExGaussian, tails.exgaussian),
+    "exgaussian": FamilyGraph(pm.ExGaussian, tails.exgaussian, log_density=_exgaussian),
 }
 _INVERSE_LINKS: dict[str, Callable[[Any], Any]] = {
     "identity": lambda x: x,

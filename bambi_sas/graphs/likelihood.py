@@ -24,6 +24,8 @@ def keywords(family: str, parameters: list[Any]) -> dict[str, Any]:
 
 def log_density(family: str, y: Any, parameters: list[Any]) -> Any:
     """Return the log density."""
+    if own := GRAPHS[family].log_density:
+        return own(y, *parameters)
     return pm.logp(GRAPHS[family].distribution.dist(**keywords(family, parameters)), y)
 
 

@@ -187,6 +187,6 @@ FAMILIES = {
     "exgaussian": Family(
         {"mu": _MU, "sigma": _SCALE, "nu": Role(lambda centre, spread: spread)},
         lambda mu, sigma, nu: ExGaussianLaw(mu, exp(sigma), exp(nu)),
-        kernels=(None, tail_kernels.exgaussian_tail),
+        kernels=(tail_kernels.exgaussian, tail_kernels.exgaussian_tail),
     ),
 }
