@@ -55,8 +55,8 @@ def _observe(design: Design, rows: Training, parameters: list[Any]) -> None:
     response, family = design.response, design.response.family
     observed, label = rows.observed, design.labels[""]
     is_plain = observed.is_exact.all() and np.isinf([observed.floor, observed.ceiling]).all()
-    is_plain = is_plain and not GRAPHS[family].log_density
-    if is_plain and not (response.weights or response.has_hurdle or response.folds):
+    is_own = response.weights or response.has_hurdle or response.folds or GRAPHS[family].log_density
+    if is_plain and not is_own:
         GRAPHS[family].distribution(
             label, **likelihood.keywords(family, parameters), observed=observed.lower, dims=ROW
         )
