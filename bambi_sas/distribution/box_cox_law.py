@@ -8,14 +8,14 @@ from scipy.special import exprel
 
 from bambi_sas.distribution import box_cox_kernel
 from bambi_sas.distribution.composed import TruncatedLaw
-from bambi_sas.distribution.laws import Law, NormalLaw, StudentLaw, score_by_tail
+from bambi_sas.distribution.laws import Law, NormalLaw, StudentLaw, TailLaw
 from bambi_sas.native import lanes, special
 
 # A moment that only events with a more extreme normal score make infinite is taken as finite.
 _NEGLIGIBLE = 7.0
 
 
-class BoxCoxLaw(Law):
+class BoxCoxLaw(TailLaw):
     """Parameters ``log_mu, log_sigma, nu`` and, for the t, ``log_tau``."""
 
     is_positive = True
@@ -35,11 +35,12 @@ class BoxCoxLaw(Law):
         kernel = box_cox_kernel.box_cox_t if self._has_tau else box_cox_kernel.box_cox_normal
         return lanes.apply(kernel, (x, *self.parameters))
 
-    def score(self, x: np.ndarray) -> np.ndarray:
-        """Return the normal score of ``x``."""
+    @property
+    def tail(self) -> tuple[Any, tuple[Any, ...]]:
+        """The kernel of its smaller tail, and that kernel's parameters."""
         if self._has_tau:
-            return score_by_tail(box_cox_kernel.box_cox_t_tail, x, self.parameters)
-        return score_by_tail(box_cox_kernel.box_cox_normal_tail, x, self.parameters)
+            return box_cox_kernel.box_cox_t_tail, self.parameters
+        return box_cox_kernel.box_cox_normal_tail, self.parameters
 
     def printed_score(self, x: np.ndarray) -> np.ndarray:
         """Return the normal score by the LMS formula, which leaves out the cut."""

@@ -25,7 +25,7 @@ class TruncatedLaw(Law):
         self.is_positive = law.is_positive
 
     @functools.cached_property
-    def _shares(self) -> tuple[np.ndarray, ...] | None:
+    def shares(self) -> tuple[np.ndarray, ...] | None:
         """The probabilities between, below and above the bounds, unless it takes their logs."""
         _, low, high, mass, *_ = self.parameters
         if not np.all(mass > _LEAST_LOG_MASS):
@@ -44,18 +44,25 @@ class TruncatedLaw(Law):
     def score(self, x: np.ndarray) -> np.ndarray:
         """Return the normal score of ``x``."""
         law, low, high, mass, *_ = self.parameters
-        if self._shares:
-            between, below, above = self._shares
+        if self.shares:
+            between, below, above = self.shares
             return special.rescaled(law.score(x), 1 / between, -below / between, -above / between)
         z = np.clip(law.score(x), low, high)
         below, above = special.log_mass(low, z) - mass, special.log_mass(z, high) - mass
         return special.score_of_tails(below, above)
 
+    def cdf(self, x: np.ndarray) -> np.ndarray:
+        """Return the probability below ``x``, to within a small absolute error."""
+        if not self.shares:
+            return super().cdf(x)
+        law, *_, lower, upper = self.parameters
+        return np.abs(law.cdf(np.clip(x, lower, upper)) - self.shares[1]) / self.shares[0]
+
     def quantile(self, z: Any) -> np.ndarray:
         """Return the value whose normal score is ``z``."""
         law, low, high, mass, lower, upper = self.parameters
-        if self._shares:
-            return np.clip(law.quantile(special.rescaled(z, *self._shares)), lower, upper)
+        if self.shares:
+            return np.clip(law.quantile(special.rescaled(z, *self.shares)), lower, upper)
         below, above = (
             special.log_add(special.log_cdf(side * end), special.log_cdf(side * z) + mass)
             for side, end in ((1, low), (-1, high))
@@ -71,11 +78,23 @@ class TruncatedLaw(Law):
         return values
 
     def moment(self, order: int) -> np.ndarray | None:
-        """Return the first or second moment about zero, by parts, if the other law allows."""
+        """Return the first or second moment about zero, if the other law has a quick way."""
+        return None if self._moments is None else self._moments[order - 1]
+
+    @functools.cached_property
+    def _moments(self) -> Any:
         law, low, high, mass, lower, upper = self.parameters
-        if (form := law.pearson()) is None:
-            return law.moment_between(order, low, high) if np.all(mass > _LEAST_LOG_MASS) else None
-        centre, a, b, c = form
+        if (form := law.pearson()) is not None:
+            return self._by_parts(*form)
+        # A difference of two upper parts loses digits.
+        if np.all(mass > np.where(high == math.inf, -500, -20)):
+            ends = [_moments_above(law, lower, low), _moments_above(law, upper, high)]
+            if None not in ends:
+                return [(a - b) * special.exp(-mass) for a, b in zip(*ends, strict=True)]
+        return law.moments_between(low, high) if self.shares else None
+
+    def _by_parts(self, centre: Any, a: Any, b: Any, c: Any) -> tuple[np.ndarray, np.ndarray]:
+        law, low, high, mass, lower, upper = self.parameters
         first = second = np.zeros(())
         for side, z, bound in ((1, low, lower), (-1, high, upper)):
             if np.isfinite(z).any():
@@ -83,15 +102,24 @@ class TruncatedLaw(Law):
                 edge = side * (a + d * (b + d * c)) * special.exp(law.log_density(bound) - mass)
                 first = first + np.where(np.isfinite(z), edge, 0.0)
                 second = second + np.where(np.isfinite(z), edge * d, 0.0)
-        if order == 1:
-            return centre + first
-        return centre * (centre + 2 * first) + (a + b * first + second) / (1 - c)
+        return centre + first, centre * (centre + 2 * first) + (a + b * first + second) / (1 - c)
 
     def lacks_moment(self, order: float) -> Any:
         """Say where a moment is infinite, which takes an open end."""
         law, *_, lower, upper = self.parameters
         has_lower_tail = order < math.inf and not law.is_positive
         return law.lacks_moment(order) & (np.isinf(upper) | (np.isinf(lower) & has_lower_tail))
+
+
+def _moments_above(law: Law, x: Any, z: Any) -> Any:
+    """Return `Law.moments_above`, even where ``x`` is outside the support."""
+    if np.all(z == math.inf):
+        return [0.0, 0.0]
+    if (found := law.moments_above(x, z)) is None or np.isfinite(z).all():
+        return found
+    moments: Any = law.moment(1), law.moment(2)
+    whole = (np.where(z < 0, x, 0.0) for x in moments)
+    return [np.where(np.isinf(z), *pair) for pair in zip(whole, found, strict=True)]
 
 
 class FoldedLaw(Law):

@@ -30,7 +30,9 @@ class Law(ABC):
         """Return the distributions at the true elements of ``mask``."""
         chosen = copy.copy(self)
         # What was worked out from the parameters no longer holds.
-        chosen.__dict__ = {k: v for k, v in vars(self).items() if not k.startswith("_")}
+        for name in vars(self):
+            if isinstance(getattr(type(self), name, None), functools.cached_property):
+                delattr(chosen, name)
         chosen.parameters = tuple(
             value.select(mask)
             if isinstance(value, Law)
@@ -51,6 +53,10 @@ class Law(ABC):
     def quantile(self, z: Any) -> np.ndarray:
         """Return the value whose normal score is ``z``."""
 
+    def cdf(self, x: np.ndarray) -> np.ndarray:
+        """Return the probability below ``x``, to within a small absolute error."""
+        return special.cdf(self.score(x))
+
     def printed_score(self, x: np.ndarray) -> np.ndarray:
         """Return the normal score of ``x`` by the formula that goes with a printed table."""
         return self.score(x)
@@ -70,8 +76,12 @@ class Law(ABC):
         """
         return None
 
-    def moment_between(self, order: int, low: Any, high: Any) -> np.ndarray | None:
-        """Return a moment between two normal scores that hold some mass, if that is quick."""
+    def moments_between(self, low: Any, high: Any) -> np.ndarray | None:
+        """Return the first two moments between two normal scores, if that is quick."""
+        return None
+
+    def moments_above(self, x: Any, z: Any) -> list[np.ndarray] | None:
+        """Return what values above ``x``, whose score is ``z``, add to the first two moments."""
         return None
 
     def log_growth(self, rate: float) -> np.ndarray | None:
@@ -146,12 +156,12 @@ class SinhArcsinhLaw(Law):
         square = 0.5 * (np.cosh(2 * eps * power) * _mean_cosh(2 * power) - 1)
         return mu**2 + 2 * mu * shift + scale**2 * square
 
-    def moment_between(self, order: int, low: Any, high: Any) -> np.ndarray | None:
-        """Return a moment between two normal scores, unless the tails reach beyond the rule."""
+    def moments_between(self, low: Any, high: Any) -> np.ndarray | None:
+        """Return the first two moments between two scores, unless its tails outrun the rule."""
         if np.min(self.parameters[3]) < math.log(0.2):
             return None
         low, high = (np.arcsinh(np.clip(z, -8.5, 8.5)) for z in (low, high))
-        return lanes.apply(kernel.sinh_arcsinh_between, (low, *self.parameters, high), 2)[order - 1]
+        return lanes.apply(kernel.sinh_arcsinh_between, (low, *self.parameters, high), 2)
 
     def log_growth(self, rate: float) -> np.ndarray:
         """Return ``log E[exp(rate * x)]``, or infinity where a short rule can't tell."""
@@ -182,16 +192,34 @@ def score_by_tail(tail_kernel: Any, x: np.ndarray, parameters: tuple[Any, ...]) 
     return -side * special.score_of_log(log_tail)
 
 
-class StudentLaw(Law):
+class TailLaw(Law):
+    """A law with a kernel for its smaller tail."""
+
+    @property
+    @abstractmethod
+    def tail(self) -> tuple[Any, tuple[Any, ...]]:
+        """The kernel, and its parameters."""
+
+    def score(self, x: np.ndarray) -> np.ndarray:
+        """Return the normal score of ``x``."""
+        return score_by_tail(self.tail[0], x, self.tail[1])
+
+    def cdf(self, x: np.ndarray) -> np.ndarray:
+        """Return the probability below ``x``, to within a small absolute error."""
+        return special.cdf_of_tail(*lanes.apply(self.tail[0], (x, *self.tail[1]), outputs=2))
+
+
+class StudentLaw(TailLaw):
     """Parameters ``mu, log_sigma, log_nu``."""
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         """Return the log density at ``x``."""
         return lanes.apply(student_kernel.student, (x, *self.parameters))
 
-    def score(self, x: np.ndarray) -> np.ndarray:
-        """Return the normal score of ``x``."""
-        return score_by_tail(student_kernel.student_tail, x, self.parameters)
+    @property
+    def tail(self) -> tuple[Any, tuple[Any, ...]]:
+        """The kernel of its smaller tail, and that kernel's parameters."""
+        return student_kernel.student_tail, self.parameters
 
     def quantile(self, z: Any) -> np.ndarray:
         """Return the value whose normal score is ``z``."""

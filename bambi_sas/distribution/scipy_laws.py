@@ -8,7 +8,9 @@ import scipy
 from scipy import special
 
 from bambi_sas.distribution import roots, tail_kernels
-from bambi_sas.distribution.laws import Law, score_by_tail
+from bambi_sas.distribution.laws import Law, TailLaw, score_by_tail
+from bambi_sas.native.special import cdf, exp
+from bambi_sas.native.tails import HALF_LOG_2PI
 
 # The log of nearly the least positive double.
 _LEAST_LOG = -700.0
@@ -68,16 +70,17 @@ class SciPyLaw(Law):
         return mean if order == 1 else mean**2 + self._call("var")
 
 
-class GammaLaw(SciPyLaw):
+class GammaLaw(TailLaw, SciPyLaw):
     """Parameters ``log_mu, log_alpha``."""
 
     def __init__(self, log_mu: Any, log_alpha: Any) -> None:
         super().__init__("gamma", 0.0, np.exp(log_mu - log_alpha), np.exp(log_alpha))
 
-    def score(self, x: np.ndarray) -> np.ndarray:
-        """Return the normal score of ``x``."""
+    @property
+    def tail(self) -> tuple[Any, tuple[Any, ...]]:
+        """The kernel of its smaller tail, and that kernel's parameters."""
         _, scale, shape = self.parameters
-        return score_by_tail(tail_kernels.gamma_tail, x, (np.log(scale * shape), np.log(shape)))
+        return tail_kernels.gamma_tail, (np.log(scale * shape), np.log(shape))
 
     def quantile(self, z: Any) -> np.ndarray:
         """Return the value whose normal score is ``z``, from Wilson and Hilferty's (1931) guess."""
@@ -100,17 +103,18 @@ class GammaLaw(SciPyLaw):
         return scale * shape, scale**2 * shape, scale, 0.0
 
 
-class BetaLaw(SciPyLaw):
+class BetaLaw(TailLaw, SciPyLaw):
     """Parameters ``logit_mu, log_kappa``."""
 
     def __init__(self, logit_mu: Any, log_kappa: Any) -> None:
         shapes = (special.expit(side * logit_mu) * np.exp(log_kappa) for side in (1, -1))
         super().__init__("beta", 0.0, 1.0, *shapes)
 
-    def score(self, x: np.ndarray) -> np.ndarray:
-        """Return the normal score of ``x``."""
+    @property
+    def tail(self) -> tuple[Any, tuple[Any, ...]]:
+        """The kernel of its smaller tail, and that kernel's parameters."""
         a, b = self.parameters[2:]
-        return score_by_tail(tail_kernels.beta_tail, x, (np.log(a / b), np.log(a + b)))
+        return tail_kernels.beta_tail, (np.log(a / b), np.log(a + b))
 
     def quantile(self, z: Any) -> np.ndarray:
         """Return the value whose normal score is ``z``, by a search along its logit."""
@@ -132,16 +136,17 @@ class BetaLaw(SciPyLaw):
         return a / (a + b), a * b / (a + b) ** 3, (b - a) / (a + b) ** 2, -1 / (a + b)
 
 
-class WaldLaw(SciPyLaw):
+class WaldLaw(TailLaw, SciPyLaw):
     """Parameters ``log_mu, log_lam``. SciPy's quantiles fail far out in its tails."""
 
     def __init__(self, log_mu: Any, log_lam: Any) -> None:
         super().__init__("invgauss", 0.0, np.exp(log_lam), np.exp(log_mu - log_lam))
 
-    def score(self, x: np.ndarray) -> np.ndarray:
-        """Return the normal score of ``x``."""
+    @property
+    def tail(self) -> tuple[Any, tuple[Any, ...]]:
+        """The kernel of its smaller tail, and that kernel's parameters."""
         _, scale, mean = self.parameters
-        return score_by_tail(tail_kernels.wald_tail, x, (np.log(scale * mean), np.log(scale)))
+        return tail_kernels.wald_tail, (np.log(scale * mean), np.log(scale))
 
     def quantile(self, z: Any) -> np.ndarray:
         """Return the value whose normal score is ``z``."""
@@ -151,18 +156,27 @@ class WaldLaw(SciPyLaw):
         guess, reach = np.log(mean) + 2 * half, np.sqrt(mean) / np.cosh(half)
         return scale * np.exp(roots.invert(lambda x: standard.score(np.exp(x)), z, guess, reach))
 
+    def moments_above(self, x: Any, z: Any) -> list[np.ndarray]:
+        """Return what values above ``x``, whose score is ``z``, add to the first two moments."""
+        _, lam, ratio = self.parameters
+        mu, above = lam * ratio, cdf(-z)
+        near = np.sqrt(lam / x) * (x / mu - 1)
+        first = mu * (2 * cdf(-near) - above)
+        edge = np.sqrt(lam * x) * exp(-0.5 * near**2, HALF_LOG_2PI)
+        return [first, mu**2 * (above + (first + 2 * edge) / lam)]
 
-class ExGaussianLaw(SciPyLaw):
+
+class ExGaussianLaw(TailLaw, SciPyLaw):
     """Parameters ``mu, sigma, nu``. SciPy would find its quantiles one element at a time."""
 
     def __init__(self, mu: Any, sigma: Any, nu: Any) -> None:
         super().__init__("exponnorm", mu, sigma, nu / sigma)
 
-    def score(self, x: np.ndarray) -> np.ndarray:
-        """Return the normal score of ``x``."""
+    @property
+    def tail(self) -> tuple[Any, tuple[Any, ...]]:
+        """The kernel of its smaller tail, and that kernel's parameters."""
         mu, sigma, ratio = self.parameters
-        logs = np.log(sigma), np.log(sigma * ratio)
-        return score_by_tail(tail_kernels.exgaussian_tail, x, (mu, *logs))
+        return tail_kernels.exgaussian_tail, (mu, np.log(sigma), np.log(sigma * ratio))
 
     def quantile(self, z: Any) -> np.ndarray:
         """Return the value whose normal score is ``z``."""
@@ -170,3 +184,59 @@ class ExGaussianLaw(SciPyLaw):
         standard, reach = ExGaussianLaw(0.0, 1.0, ratio), np.hypot(1, ratio)
         guess = z - ratio * special.log_ndtr(-z)
         return mu + sigma * roots.invert(standard.score, z, guess, reach)
+
+    def moments_above(self, x: Any, z: Any) -> list[np.ndarray]:
+        """Return what values above ``x``, whose score is ``z``, add to the first two moments."""
+        # By parts: its density, plus nu times that density's slope, is the normal density.
+        mu, sigma, ratio = self.parameters
+        nu, u = sigma * ratio, (x - mu) / sigma
+        above, normal, edge = cdf(-z), cdf(-u), sigma * exp(-0.5 * u**2, HALF_LOG_2PI)
+        first = mu * normal + edge + x * (above - normal) + nu * above
+        square = (mu**2 + sigma**2) * normal + (mu + x) * edge
+        return [first, square + x**2 * (above - normal) + 2 * nu * first]
+
+
+class LognormalLaw(SciPyLaw):
+    """Parameters ``mu, log_sigma``, of its logarithm."""
+
+    def __init__(self, mu: Any, log_sigma: Any) -> None:
+        super().__init__("lognorm", 0.0, np.exp(mu), np.exp(log_sigma))
+
+    def score(self, x: np.ndarray) -> np.ndarray:
+        """Return the normal score of ``x``."""
+        _, median, sigma = self.parameters
+        return np.log(np.maximum(x, 0) / median) / sigma
+
+    def moments_above(self, x: Any, z: Any) -> list[np.ndarray]:
+        """Return what values above ``x``, whose score is ``z``, add to the first two moments."""
+        _, median, sigma = self.parameters
+        return [median**k * exp(0.5 * (k * sigma) ** 2) * cdf(k * sigma - z) for k in (1, 2)]
+
+
+class LaplaceLaw(TailLaw, SciPyLaw):
+    """Parameters ``mu, scale, kappa``: an exponential on each side of ``mu``."""
+
+    def __init__(self, mu: Any, scale: Any, kappa: Any = 1.0) -> None:
+        super().__init__("laplace_asymmetric", mu, scale, kappa)
+
+    @property
+    def tail(self) -> tuple[Any, tuple[Any, ...]]:
+        """The kernel of its tail away from ``mu``, and that kernel's parameters."""
+        return tail_kernels.laplace_tail, self.parameters
+
+    def moment(self, order: int) -> np.ndarray:
+        """Return the first or second moment about zero."""
+        mu, scale, kappa = self.parameters
+        left, right = scale * kappa, scale / kappa
+        return mu + right - left if order == 1 else (mu + right - left) ** 2 + left**2 + right**2
+
+    def moments_above(self, x: Any, z: Any) -> list[np.ndarray]:
+        """Return what values above ``x``, whose score is ``z``, add to the first two moments."""
+        mu, scale, kappa = self.parameters
+        # Beyond any point in either tail, it is that point plus an exponential.
+        side = np.where(x > mu, 1.0, -1.0)
+        mean, tail = side * scale * kappa**-side, side * cdf(-side * z)
+        return [
+            (side < 0) * self.moment(1) + tail * (x + mean),
+            (side < 0) * self.moment(2) + tail * ((x + mean) ** 2 + mean**2),
+        ]

@@ -1,7 +1,7 @@
-"""Tail kernels of the gamma, beta, Wald and ex-Gaussian, and the last one's density.
+"""Tail kernels of the gamma, beta, Laplace, Wald and ex-Gaussian, and the last one's density.
 
 The first two are the incomplete beta function: a gamma is a beta whose second shape is infinite.
-The others are two normal tails. Parameters are on their usual links, and gradients are differences.
+The last two are two normal tails. Parameters are on their links, and gradients are differences.
 """
 
 import math
@@ -110,6 +110,17 @@ def exgaussian(work: np.ndarray, rows: int, gradients: bool) -> None:
         work[_LOG_NU + SLOPE + i] = -1.0 - ratio * (gap - hazard)
     for i in range(rows):
         work[OUT + i] += simd.whole_log(work[FRACTION + i]) - work[_LOG_NU + i]
+
+
+@simd.strict
+def laplace_tail(work: np.ndarray, rows: int, gradients: bool) -> None:
+    """Give an asymmetric Laplace's tail, from its plain mode, scale and kappa. It has no slopes."""
+    for i in range(rows):
+        u, kappa = (work[Y + i] - work[_MU + i]) / work[_PRECISION + i], work[_LOG_NU + i]
+        # The mode's other side is the same with kappa turned over.
+        ratio = kappa if u > 0.0 else 1.0 / kappa
+        work[SIDE + i] = 1.0 if u > 0.0 else -1.0
+        work[OUT + i] = -abs(u) * ratio - simd.log(1.0 + ratio * ratio, ratio * ratio)
 
 
 def _kernel(fraction: Any, count: int) -> Any:

@@ -46,6 +46,13 @@ def _both_tails(work: np.ndarray, rows: int, gradients: bool) -> None:
 
 
 @simd.strict
+def _cdf_of_tail(work: np.ndarray, rows: int, gradients: bool) -> None:
+    for i in range(rows):
+        tail = simd.whole_exp(work[Y + i])
+        work[OUT + i] = 1.0 - tail if work[FIRST + i] > 0.0 else tail
+
+
+@simd.strict
 def _log_cdf(work: np.ndarray, rows: int, gradients: bool) -> None:
     for i in range(rows):
         work[DEPTH + i] = abs(work[Y + i])
@@ -120,6 +127,16 @@ def both_tails(z: Any) -> np.ndarray:
     return lanes.apply(_both_tails, (z,), outputs=2)
 
 
+def cdf(z: Any) -> np.ndarray:
+    """Return the standard normal probability below ``z``."""
+    return lanes.apply(_both_tails, (z,))
+
+
+def cdf_of_tail(log_tail: np.ndarray, side: np.ndarray) -> np.ndarray:
+    """Return the probability below a point, from the log of its lower or upper tail."""
+    return lanes.apply(_cdf_of_tail, (log_tail, side))
+
+
 def log_cdf(z: Any) -> np.ndarray:
     """Return the log of the standard normal probability below ``z``."""
     return lanes.apply(_log_cdf, (z,))
@@ -138,6 +155,10 @@ def score_of_tails(log_below: np.ndarray, log_above: np.ndarray) -> np.ndarray:
 
 def log_mass(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """Return the log of the standard normal probability between two scores."""
+    # Most laws are cut at only one end.
+    for near, far in ((-low, high), (high, -low)):
+        if np.size(far) < np.size(near) and np.all(far == math.inf):
+            return log_cdf(near)
     flip = low > 0
     outer, inner = log_cdf(np.where(flip, -low, high)), log_cdf(np.where(flip, -high, low))
     return np.where(low >= high, -math.inf, lanes.apply(_log_difference, (outer, inner)))

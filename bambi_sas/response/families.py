@@ -11,7 +11,15 @@ from scipy import special
 from bambi_sas.distribution import box_cox_kernel, kernel, student_kernel, tail_kernels
 from bambi_sas.distribution.box_cox_law import BoxCoxLaw
 from bambi_sas.distribution.laws import Law, NormalLaw, SinhArcsinhLaw, StudentLaw
-from bambi_sas.distribution.scipy_laws import BetaLaw, ExGaussianLaw, GammaLaw, SciPyLaw, WaldLaw
+from bambi_sas.distribution.scipy_laws import (
+    BetaLaw,
+    ExGaussianLaw,
+    GammaLaw,
+    LaplaceLaw,
+    LognormalLaw,
+    SciPyLaw,
+    WaldLaw,
+)
 
 
 @dataclass(frozen=True)
@@ -150,7 +158,7 @@ FAMILIES = {
     ),
     "lognormal": Family(
         {"mu": _MU, "sigma": _RELATIVE_SCALE},
-        lambda mu, sigma: SciPyLaw("lognorm", 0.0, exp(mu), exp(sigma)),
+        LognormalLaw,
         support=_POSITIVE,
         located=np.log,
     ),
@@ -174,7 +182,7 @@ FAMILIES = {
     ),
     "laplace": Family(
         {"mu": _MU, "b": _SCALE},
-        lambda mu, b: SciPyLaw("laplace", mu, exp(b)),
+        lambda mu, b: LaplaceLaw(mu, exp(b)),
     ),
     "asymmetriclaplace": Family(
         {
@@ -182,7 +190,7 @@ FAMILIES = {
             "b": Role(lambda centre, spread: 1 / spread),
             "kappa": Role(lambda *_: 1.0, "log", 1.0),
         },
-        lambda mu, b, kappa: SciPyLaw("laplace_asymmetric", mu, exp(-b), exp(kappa)),
+        lambda mu, b, kappa: LaplaceLaw(mu, exp(-b), exp(kappa)),
     ),
     "exgaussian": Family(
         {"mu": _MU, "sigma": _SCALE, "nu": Role(lambda centre, spread: spread)},

@@ -21,6 +21,10 @@ _FAR = np.arange(-148, 149) * 0.25
 _LONG_RULE = _FAR, 0.25 * np.exp(-0.5 * _FAR**2 - HALF_LOG_2PI)
 # Further than this many steps from the median, rounding errs up as often as down.
 _MOST_STEPS = 24
+# A tail that moves the mean by so small a share of a step is left unrounded.
+_NEGLIGIBLE = 1e-8
+# The error allowed by ending the sum early: in posterior SDs of the median, or else in steps.
+_TOLERANCE, _LEAST_TOLERANCE = 2e-3, 1e-5
 
 
 def is_unrecorded(response: Response) -> bool:
@@ -30,60 +34,97 @@ def is_unrecorded(response: Response) -> bool:
 
 
 def recorded(
-    response: Response, law: Law, arguments: Any, shape: Any, order: int, about: float
+    response: Response, law: Law, arguments: Any, shape: Any, orders: tuple[int, ...], about: float
 ) -> np.ndarray:
-    """Return a moment about a point, infinite where the tails are too heavy to have one."""
+    """Return moments about a point, stacked; infinite where the tails are too heavy for one."""
     recording = response.recording
-    if is_unrecorded(response):
-        return _true(response, law, arguments, shape, order, about)
-    step, floor, ceiling = recording.step, recording.floor, recording.ceiling
 
-    def below(y: Any) -> np.ndarray:
-        return special.both_tails(law.score(response.modelled(y, arguments)))[0]
+    def true(own: Law) -> np.ndarray:
+        return np.stack([_true(response, own, arguments, shape, order, about) for order in orders])
 
-    def between(low: Any, high: Any) -> np.ndarray:
+    def powers(y: Any) -> np.ndarray:
+        y = np.reshape(y, (1,) * (len(shape) - np.ndim(y)) + np.shape(y))
+        return np.stack([(y - about) ** order for order in orders])
+
+    def between(low: Any, high: Any) -> tuple[np.ndarray, Any, Any]:
+        """Return what true values between two limits add, and each limit's normal score."""
         if np.isinf(low).all() and np.isinf(high).all():
-            return _true(response, law, arguments, shape, order, about)
+            return true(law), low, high
         part = TruncatedLaw(law, *(response.modelled(y, arguments) for y in (low, high)))
         mass = np.broadcast_to(special.exp(part.log_mass), shape)
         if mass.max() < 1e-9 and not np.any(part.lacks_moment(math.inf)):
-            return mass * (np.nan_to_num(np.where(np.isfinite(low), low, high)) - about) ** order
-        return np.where(mass > 0, mass * _true(response, part, arguments, shape, order, about), 0.0)
+            means = powers(np.nan_to_num(np.where(np.isfinite(low), low, high)))
+        else:
+            means = np.where(mass > 0, true(part), 0.0)
+        return mass * means, *part.parameters[1:3]
 
-    low, high = (np.full((1, 1), cut) for cut in recording.cuts)
-    total = between(low, high)
-    if math.isfinite(floor):
-        total = total + (floor - about) ** order * below(low)
-    if math.isfinite(ceiling):
-        total = total + (ceiling - about) ** order * (1 - below(high))
-    if not step:
+    if is_unrecorded(response):
+        return true(law)
+    total, z_low, z_high = between(*(np.full((1, 1), cut) for cut in recording.cuts))
+    for bound, z in ((recording.floor, z_low), (recording.ceiling, -z_high)):
+        if math.isfinite(bound):
+            total = total + powers(bound) * special.cdf(z)
+    if not recording.step:
         return total
-    inverse = response.transform.inverse
-    first, middle, last = (inverse(law.quantile(z), *arguments) for z in (-6.5, 0.0, 6.5))
-    if response.transform is transforms.SQRT:
-        first = 0.0 * first
-    middle = np.clip(middle, floor, ceiling)
-    edge, end = (
-        np.clip(recording.snap(y) + side * step / 2, low, high)
-        for side, y in (
-            (-1, np.clip(first, middle - _MOST_STEPS * step, middle)),
-            (1, np.minimum(last, middle + _MOST_STEPS * step)),
-        )
-    )
-    # Inside this window, the true values give way to the grid's.
-    total = total - between(edge, end)
-    count, passed = round(np.nanmax(end - edge, initial=0) / step), below(edge)
-    for offsets in _in_turns(np.arange(count) + 1.0, shape):
-        upto = below(np.minimum(edge + step * offsets, end))
-        masses = np.diff(upto, axis=0, prepend=np.broadcast_to(passed, upto[:1].shape))
-        total += np.sum((edge + step * (offsets - 0.5) - about) ** order * masses, axis=0)
-        passed = upto[-1]
-    return total
+    # Inside a window, the true values give way to the grid's.
+    on_grid, window = _grid_sum(response, law, arguments, shape, powers)
+    return total + on_grid - between(*window)[0]
 
 
-def _in_turns(nodes: np.ndarray, shape: tuple[int, ...]) -> list[np.ndarray]:
+def _grid_sum(
+    response: Response, law: Law, arguments: Any, shape: Any, powers: Callable[[Any], np.ndarray]
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Return what the grid's values near each row's median add, and the limits of that window.
+
+    It sums by parts, outward from the median: each step times the probability beyond it.
+    """
+    recording, middle = response.recording, np.broadcast_to(law.quantile(0.0), shape)
+    middle = middle[..., :: 1 + shape[-1] // 64]
+    middle = np.maximum(middle, 0) if response.transform is transforms.SQRT else middle
+    middle = response.transform.inverse(middle, *arguments)
+    middle = np.sort(np.clip(middle, recording.floor, recording.ceiling))
+    low, middle, high = (middle[..., [int(p * middle.shape[-1])]] for p in (0.31, 0.5, 0.69))
+    allowed = np.fmax(_TOLERANCE * (high - low) / recording.step, _LEAST_TOLERANCE)
+    middle = recording.snap(middle)
+    total, window = powers(middle) + np.zeros(shape), []
+    for side in (-1, 1):
+        step, cut = side * recording.step, recording.cuts[side > 0]
+        tails: list[np.ndarray] = []
+        furthest = np.clip(middle + step * _MOST_STEPS, *recording.cuts)
+        may_end = np.any((furthest == cut) | np.isinf(response.modelled(furthest, arguments)))
+        for counts in _in_turns(np.arange(_MOST_STEPS + 1.0), shape, 5):
+            inner, edges = middle + step * counts, middle + step * (counts + 0.5)
+            edges = np.clip(edges, *recording.cuts)
+            below = law.cdf(response.modelled(edges, arguments))
+            beyond = np.broadcast_to(below if side < 0 else 1 - below, (len(counts), *shape))
+            total += np.einsum("kj...,j...->k...", powers(inner + step) - powers(inner), beyond)
+            tails = [*tails, *beyond][-5:]
+            if np.all((beyond[-1] < _NEGLIGIBLE) | (edges[-1] == cut)):
+                break
+            if not may_end and len(tails) == 5 and _is_smooth(tails, allowed):
+                break
+        last, outer = powers(inner[-1]), powers(inner[-1] + step)
+        total -= outer * beyond[-1]
+        if len(tails) == 5:
+            # What rounding adds beyond the window: Euler and Maclaurin's term, and Sheppard's.
+            density = np.maximum(2 * tails[-2] - 1.5 * tails[-1] - 0.5 * tails[-3], 0)
+            bend = outer - 2 * last + powers(inner[-1] - step)
+            total += ((outer - last) * density / 12 + bend * tails[-1] / 24) * (edges[-1] != cut)
+        window.append(edges[-1])
+    return total, window
+
+
+def _is_smooth(tails: list[np.ndarray], allowed: np.ndarray) -> bool:
+    """Say whether Euler and Maclaurin's term would err by less than is ``allowed``, in steps."""
+    # A glance at a few draws usually says no.
+    parts = ([tail[..., ::stride] for tail in tails] for stride in (37, 1))
+    is_even = (np.all(np.abs(np.diff(part, 3, axis=0)) < 36 * allowed) for part in parts)
+    return bool(np.all(tails[-1] < 0.5)) and all(is_even)
+
+
+def _in_turns(nodes: np.ndarray, shape: tuple[int, ...], most: int = 2**16) -> list[np.ndarray]:
     """Split nodes, on an axis before ``shape``, into as many as stay in the processor's cache."""
-    step = max(2**16 // math.prod(shape), 1)
+    step = min(max(2**16 // math.prod(shape), 1), most)
     return [
         nodes[at : at + step].reshape(-1, *[1] * len(shape)) for at in range(0, len(nodes), step)
     ]

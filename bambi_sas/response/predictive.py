@@ -72,6 +72,11 @@ class Predictive:
         shape = self.shape[1:] if axis == 0 else (*self.shape[:-1], 1)
         return replace(self, law=law, scored=scored, zero=zero, shape=shape, parts=(self, average))
 
+    @property
+    def has_inner_zeros(self) -> bool:
+        """Whether a hurdle's zeros may have other values below them."""
+        return self.zero is not None and self.response.recording.floor != 0
+
     def to_user(self, x: Any) -> np.ndarray:
         """Return true values on the user's scale."""
         x = np.maximum(x, 0) if self.response.transform is transforms.SQRT else x
@@ -97,7 +102,7 @@ class Predictive:
         if self.zero is None:
             return np.broadcast_to(self.to_user(self.law.quantile(z)), self.shape)
         found, factor = np.zeros(self.shape), 1 / (1 - self.zero)
-        for side in (1,) if self.response.recording.floor == 0 else (1, -1):
+        for side in (1, -1) if self.has_inner_zeros else (1,):
             # The score among what clears the hurdle, with the zeros on one side of it.
             own = special.rescaled(z, factor, *(-self.zero * factor, 0.0)[::side])
             if (is_clear := side * own > -math.inf).any():
@@ -147,15 +152,16 @@ class Predictive:
             log_p = special.log_add(log_p + special.log1p_product(self.zero, -1.0), zero)
         return np.broadcast_to(log_p, self.shape)
 
-    def moment(self, order: int, about: float = 0.0) -> np.ndarray:
-        """Return the first or second moment about a point, infinite where there is none."""
+    def moments(self, orders: tuple[int, ...], about: float = 0.0) -> list[np.ndarray]:
+        """Return the first or second moments about a point, infinite where there are none."""
         if self.parts is not None:
             components, average = self.parts
-            return average(components.moment(order, about))
-        found = moments.recorded(self.response, self.law, self.arguments, self.shape, order, about)
+            return [average(x) for x in components.moments(orders, about)]
+        found = moments.recorded(self.response, self.law, self.arguments, self.shape, orders, about)
         if self.zero is None:
-            return found
-        return (1 - self.zero) * found + self.zero * (-about) ** order
+            return list(found)
+        pairs = zip(orders, found, strict=True)
+        return [(1 - self.zero) * x + self.zero * (-about) ** order for order, x in pairs]
 
 
 def middle_score(low: np.ndarray, high: np.ndarray, status: np.ndarray) -> np.ndarray:
