@@ -181,7 +181,7 @@ def test_a_chart_is_the_wide_form_of_centiles_and_parameters(growth_fit):
     assert list(chart)[:-1] == ["age", "sex", "note", "mu", "sigma", "eps", "delta", "P0.4", "P50"]
     medians = estimate(growth_fit.params(grid, **options))
     np.testing.assert_allclose(chart.iloc[:, 3:7].to_numpy().ravel(), medians, atol=0.15)
-    np.testing.assert_array_equal(chart["P50"], estimate(growth_fit.centiles(grid, z=0, **options)))
+    np.testing.assert_allclose(chart["P50"], estimate(growth_fit.centiles(grid, z=0, **options)))
 
 
 @pytest.mark.parametrize("copy", ["x**2", "exp(x)"])

@@ -5,13 +5,21 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import brm
-from scipy import special, stats
+from scipy import integrate, special, stats
 
 import bambi_sas as sas
 from bambi_sas.distribution import close_centiles, tail_kernels
 from bambi_sas.distribution.composed import TruncatedLaw
 from bambi_sas.distribution.laws import NormalLaw, SinhArcsinhLaw
-from bambi_sas.distribution.scipy_laws import BetaLaw, ExGaussianLaw, GammaLaw, SciPyLaw, WaldLaw
+from bambi_sas.distribution.scipy_laws import (
+    BetaLaw,
+    ExGaussianLaw,
+    GammaLaw,
+    LaplaceLaw,
+    LognormalLaw,
+    SciPyLaw,
+    WaldLaw,
+)
 from bambi_sas.native import lanes
 from bambi_sas.native import special as quick
 from bambi_sas.posterior import emulation
@@ -141,3 +149,75 @@ def test_what_no_polynomial_follows_is_computed_exactly():
 
     found = by_row(posterior, data[:2], lambda batch: emulation.emulated(waves, batch))
     np.testing.assert_array_equal(found, by_row(posterior, data[:2], waves))
+
+
+CUT_LAWS = {
+    "exgaussian": (ExGaussianLaw(0.5, 0.4, 0.9), stats.exponnorm(0.9 / 0.4, 0.5, 0.4)),
+    "wald": (WaldLaw(np.log(1.5), np.log(2.0)), stats.invgauss(0.75, scale=2.0)),
+    "lognormal": (LognormalLaw(0.2, np.log(0.6)), stats.lognorm(0.6, scale=np.exp(0.2))),
+    "laplace": (LaplaceLaw(1.0, 0.7, 1.6), stats.laplace_asymmetric(1.6, 1.0, 0.7)),
+}
+
+
+@pytest.mark.parametrize("name", CUT_LAWS)
+@pytest.mark.parametrize("bounds", [(-np.inf, 0.8), (0.3, 2.5), (1.4, np.inf), (14.0, np.inf)])
+def test_closed_forms_between_bounds_match_quadrature(name, bounds):
+    law, reference = CUT_LAWS[name]
+    x = np.array([0.2, 0.9, 4.0])
+    np.testing.assert_allclose(law.cdf(x), reference.cdf(x), rtol=1e-10)
+    ends = np.clip(bounds, max(reference.support()[0], -60), 900)
+
+    def integral(order):
+        options = {"epsabs": 0, "limit": 200, "points": np.clip([-3, 1, 5, 20, 60], *ends)}
+        return integrate.quad(lambda x: x**order * reference.pdf(x), *ends, **options)[0]
+
+    with np.errstate(all="ignore"):
+        found = [TruncatedLaw(law, *np.array(bounds)).moment(order) for order in (1, 2)]
+    np.testing.assert_allclose(found, np.array([integral(1), integral(2)]) / integral(0), 1e-7)
+
+
+@pytest.fixture(scope="module")
+def amounts():
+    rng = np.random.default_rng(8)
+    x = rng.normal(size=6000)
+    y = rng.gamma(9, np.exp(0.2 * x))
+    return pd.DataFrame({"x": x, "y": y, "spent": y * (rng.uniform(size=len(x)) > 0.1)})
+
+
+@pytest.mark.parametrize(
+    ("formulas", "family"),
+    [
+        (["truncated(y, lb=0.5, ub=60) ~ x", "sigma ~ x"], "sinhasinh"),
+        (["spent ~ x", "hu ~ x"], "sinhasinh"),
+        (["log(spent) ~ x", "hu ~ x"], "sinhasinh"),
+        (["spent ~ x", "hu ~ x"], "t"),
+        (["y ~ x", "alpha ~ x"], "gamma"),
+    ],
+)
+def test_shortcuts_to_centiles_agree_with_every_draws_own(amounts, formulas, family):
+    fit = brm(sas.bf(*formulas), amounts, family=family)
+    rows, probs = pd.DataFrame({"x": [-2.0, 0.0, 0.5, 3.0]}), [0.03, 0.1, 0.12, 0.5, 0.97]
+    found = fit.centiles(rows, probs=probs)
+    draws = fit.centiles(rows, probs=probs, summary=False).to_numpy().reshape(-1, len(found))
+    limits = np.quantile(draws, [0.025, 0.975], axis=0).T
+    np.testing.assert_allclose(found[["lower", "upper"]], limits, atol=2e-4)
+    clear = found[found["estimate"] > 0]
+    shares = fit.cdf(clear.assign(y=clear["estimate"], spent=clear["estimate"]))["estimate"]
+    np.testing.assert_allclose(shares, clear["prob"], atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:The fit may not be reliable")
+@pytest.mark.parametrize("step", [0.25, 1.0, 3.0, 6.0])
+def test_a_grid_sum_that_ends_early_matches_the_whole_sum(amounts, step):
+    # The tails must be light enough for the sum below to reach all of the variance.
+    data = amounts[:300].assign(y=lambda d: step * np.round((20 + d.x * 6) / step))
+    fit = brm(f"rounded(y, {step}) ~ x", data, family="t", draws=50)
+    mu, sigma, nu = (fit.params(data[:1], summary=False)[p].values for p in ("mu", "sigma", "nu"))
+    grid = step * np.arange(-3000, 3000)[:, None, None, None]
+    masses = np.diff(stats.t.cdf(grid + step / 2, nu, mu, sigma), axis=0, prepend=0)
+    mean = np.sum(grid * masses, axis=0)
+    sd = np.sqrt(np.sum((grid - mean) ** 2 * masses, axis=0))
+    found = fit.averages(data=data[:1], of=["mean", "sd"], summary=False).to_numpy()
+    for own, exact in zip(found.reshape(-1, 2).T, (mean.ravel(), sd.ravel()), strict=True):
+        assert np.median(np.abs(own - exact)) < 0.01 * exact.std()
+        assert np.quantile(np.abs(own - exact), 0.95) < 0.02 * exact.std()

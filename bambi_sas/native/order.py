@@ -164,3 +164,35 @@ def between(pairs: np.ndarray, share: np.ndarray, through: Any = None) -> np.nda
     with np.errstate(invalid="ignore"):
         low, high = (through(x) if through else x for x in (pairs[..., 0], pairs[..., 1]))
         return np.where((low == high) | (share == 0), low, low * (1 - share) + high * share)
+
+
+@compiler.callable_from_python(f"void({compiler.READ}, int64[::1], f8[::1], int64[:, ::1])")
+@simd.strict
+def _ends(values: np.ndarray, ranks: np.ndarray, scores: np.ndarray, out: np.ndarray) -> None:
+    size, tried, outer = values.shape[1], ranks[1] + 1, ranks[0] + 1
+    kept, cuts, found = np.empty(size + 1), np.empty((4, 2)), np.empty(size + 1, np.int64)
+    starts = np.empty(4, np.int64)
+    for row in range(len(values)):
+        own, count = values[row], 0
+        find_neighbours(own, ranks, scores, kept, cuts)
+        for i in range(size):
+            found[count] = i
+            count += (own[i] <= cuts[1, 0]) | (own[i] >= cuts[2, 1])
+        starts[0], starts[1], starts[2], starts[3] = 0, outer, tried, 2 * tried - outer
+        out[row] = -1
+        for i in found[: count * (count == 2 * tried)]:
+            x = own[i]
+            band = (x > cuts[0, 0]) + (x > cuts[1, 0]) + (x >= cuts[3, 1])
+            out[row, min(starts[band], 2 * tried - 1)] = i
+            starts[band] += 1
+
+
+def ends(values: np.ndarray, count: int, inner: int) -> np.ndarray:
+    """Return the positions of each row's ``count`` least values and then of its greatest.
+
+    The ``inner`` of each that are least extreme come in the middle. Ties leave some as -1.
+    """
+    size, out = values.shape[1], np.empty((len(values), 2 * count), np.int64)
+    ranks = np.array([count - inner, count, size - count, size - count + inner]) - 1
+    _ends(np.ascontiguousarray(values), ranks, special.ndtri((ranks + 1) / (size + 1)), out)
+    return out

@@ -15,10 +15,10 @@ from scipy import special as scipy_special
 from bambi_sas import _messages
 from bambi_sas.design.design import Design
 from bambi_sas.distribution import close_centiles
-from bambi_sas.distribution.composed import Average, MixtureLaw
+from bambi_sas.distribution.composed import Average, MixtureLaw, TruncatedLaw
 from bambi_sas.distribution.laws import NormalLaw, SinhArcsinhLaw
 from bambi_sas.native import order, special
-from bambi_sas.posterior import population
+from bambi_sas.posterior import population, screening
 from bambi_sas.posterior.batch import RowBatch
 from bambi_sas.posterior.emulation import emulated
 from bambi_sas.posterior.predictors import over_groups
@@ -85,7 +85,7 @@ def moments(block: RowBatch, has_square: bool = False, about: float = 0.0) -> li
         return np.stack([np.broadcast_to(x, own.shape[-2:]) for x in found], axis=1)
 
     def exact(own: RowBatch) -> np.ndarray:
-        return central(own, [own.predictive.moment(order, about) for order in orders])
+        return central(own, own.predictive.moments(orders, about))
 
     def guide(own: RowBatch) -> Any:
         """Return the moments with no recording, truncation or hurdle, if they have closed forms."""
@@ -93,16 +93,26 @@ def moments(block: RowBatch, has_square: bool = False, about: float = 0.0) -> li
         found = [closed_form(response.transform, law, arguments, order) for order in orders]
         return 0.0 if any(x is None for x in found) else central(own, found)
 
-    is_plain = is_unrecorded(response) and np.isinf(block.source.bounds[:2, block.rows]).all()
     first = block.part(slice(1), slice(1)) if block.weights is None else None
-    # A quadrature over these two laws' quantiles is quick too.
-    if not first or (
-        is_plain and (np.ndim(guide(first)) or isinstance(first.law, NormalLaw | SinhArcsinhLaw))
-    ):
+    is_truncated = np.isfinite(block.source.bounds[:2, block.rows]).any()
+    if not first or _has_quick_moments(first, is_truncated, orders[-1], about):
         mean, *variance = exact(block).swapaxes(0, 1)
     else:
         mean, *variance = emulated(exact, block, guide).swapaxes(0, 1)
     return [mean, *(x + mean**2 for x in variance)]
+
+
+def _has_quick_moments(batch: RowBatch, is_truncated: Any, order: int, about: float) -> bool:
+    """Say whether its moments cost less than emulating them would."""
+    response, law = batch.source.design.response, batch.law
+    if is_truncated or not is_unrecorded(response):
+        if response.recording.step or response.folds:
+            return False
+        law = TruncatedLaw(law, law.quantile(0.0), np.inf)
+    # A quadrature over these two laws' quantiles is quick too.
+    if isinstance(law, NormalLaw | SinhArcsinhLaw):
+        return True
+    return not about and closed_form(response.transform, law, batch.arguments, order) is not None
 
 
 def _mean(block: RowBatch) -> np.ndarray:
@@ -124,17 +134,27 @@ def centiles(scores: np.ndarray) -> Quantity:
     def draws(batch: RowBatch) -> np.ndarray:
         return np.stack([batch.predictive.quantile(z) for z in scores], axis=1)
 
+    def in_general(batch: RowBatch, scores: np.ndarray, probs: np.ndarray) -> np.ndarray:
+        if screening.may_suit(batch, scores, probs):
+            return screening.centiles(batch, scores, probs)
+        return _centile_table(batch.predictive, scores, probs)
+
     def summary(batch: RowBatch, probs: np.ndarray) -> np.ndarray:
         predictive, law = batch.predictive, batch.predictive.law
-        if predictive.zero is not None or not close_centiles.may_suit(law):
-            return _centile_table(predictive, scores, probs)
+        if predictive.has_inner_zeros or not close_centiles.may_suit(law):
+            return in_general(batch, scores, probs)
         ranks, shares = np.divmod(probs * (batch.shape[-1] - 1), 1)
-        found = close_centiles.centiles(law, batch.shape, scores, ranks.astype(np.int64))
+        found = close_centiles.centiles(
+            law, batch.shape, scores, ranks.astype(np.int64), predictive.zero
+        )
         values = predictive.record(predictive.to_user(found.reshape(len(found), -1)))
         values = values.reshape(found.shape)
         table = np.dstack([values[:, :, 0, 0], order.between(values[:, :, 1:], shares)])
-        if len(apart := np.flatnonzero(np.isnan(found[:, :, 0, 0]).any(axis=1))):
-            table[apart] = _centile_table(batch.part(apart).predictive, scores, probs)
+        if (is_apart := np.isnan(found[:, :, 0, 0])).any():
+            rows, columns = (np.flatnonzero(is_apart.any(axis=axis)) for axis in (1, 0))
+            apart = batch if len(rows) == len(table) else batch.part(rows)
+            general = in_general(apart, scores[columns], probs)
+            table[is_apart] = general[is_apart[np.ix_(rows, columns)]]
         return table
 
     return Quantity(
