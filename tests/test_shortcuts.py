@@ -22,7 +22,7 @@ from bambi_sas.distribution.scipy_laws import (
 )
 from bambi_sas.native import lanes
 from bambi_sas.native import special as quick
-from bambi_sas.posterior import emulation
+from bambi_sas.posterior import emulation, quantities
 from bambi_sas.posterior.predictors import by_row
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -138,6 +138,22 @@ def test_emulated_means_match_a_sum_over_the_grid(rows, step, monkeypatch):
     errors = (means - exact) / exact.std(axis=0)
     assert np.abs(errors).max() < 2 * emulation.TOLERANCE
     assert np.sqrt(np.mean(errors**2)) < emulation.TOLERANCE / 4
+
+
+@pytest.mark.parametrize("family", ["laplace", "asymmetriclaplace"])
+def test_a_rounded_laplaces_moments_match_a_sum_over_the_grid(family):
+    data = pd.DataFrame({"y": 2 * np.round(np.random.default_rng(4).laplace(9, size=200))})
+    fit = brm("rounded(y, 2) ~ 1", data, family=family)
+    batch = by_row(
+        fit._posterior, data[:1], lambda batch: np.stack(quantities.moments(batch, True), axis=1)
+    )
+    params = fit.params(data[:1], summary=False)
+    mu, b = (params[name].to_numpy().ravel() for name in ("mu", "b"))
+    kappa = params["kappa"].to_numpy().ravel() if "kappa" in params else 1.0
+    scale = 1 / b if "kappa" in params else b
+    grid = 2.0 * np.arange(-100, 101)[:, None]
+    mass = np.subtract(*(stats.laplace_asymmetric.cdf(grid + h, kappa, mu, scale) for h in (1, -1)))
+    np.testing.assert_allclose(batch[0], [(mass * grid**k).sum(axis=0) for k in (1, 2)], 1e-9)
 
 
 def test_what_no_polynomial_follows_is_computed_exactly():

@@ -18,8 +18,9 @@ import scipy
 from bambi_sas.native import compiler, simd
 from bambi_sas.posterior.batch import RowBatch
 
-# The error allowed at the checked draws, in posterior SDs. Inside them it is some 5 times smaller.
-TOLERANCE, _CHECKED = 0.02, 24
+# The error allowed at the checked draws, in posterior SDs. It is the Monte Carlo error of a 95%
+# limit, and inside those draws the error is some 5 times smaller.
+TOLERANCE, _CHECKED = 0.05, 24
 # Each try's degree, and its share of exact draws.
 _TRIES = ((3, 0.002), (5, 0.06), (5, 0.25))
 # With fewer draws to each of a polynomial's terms, there is little to gain.
@@ -137,7 +138,10 @@ def emulated(
     points = np.dstack([radii * roots @ unit_points, np.take_along_axis(deviations, far, 2)])
     few = _at(batch, centre + points)
     exact = compute(few)
-    coefficients = (exact - guide(few))[..., :-outer] @ projection / radii ** terms[:, 0]
+    # The points may reach where no draw is. If both are infinite there, the guide is right.
+    guided = guide(few)
+    gaps = np.where(exact == guided, 0.0, exact - guided)
+    coefficients = gaps[..., :-outer] @ projection / radii ** terms[:, 0]
     values = np.zeros((*exact.shape[:2], draws)) + guide(batch)
     _evaluate(terms, whitened, coefficients, values)
 

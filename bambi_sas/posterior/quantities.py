@@ -22,7 +22,7 @@ from bambi_sas.posterior import population, screening
 from bambi_sas.posterior.batch import RowBatch
 from bambi_sas.posterior.emulation import emulated
 from bambi_sas.posterior.predictors import over_groups
-from bambi_sas.response.moments import closed_form, is_unrecorded
+from bambi_sas.response.moments import closed_form, is_geometric, is_unrecorded
 from bambi_sas.response.observations import Observations
 from bambi_sas.response.predictive import Predictive, middle_score
 
@@ -90,8 +90,15 @@ def moments(block: RowBatch, has_square: bool = False, about: float = 0.0) -> li
     def guide(own: RowBatch) -> Any:
         """Return the moments with no recording, truncation or hurdle, if they have closed forms."""
         law, arguments = own.law, own.arguments
-        found = [closed_form(response.transform, law, arguments, order) for order in orders]
-        return 0.0 if any(x is None for x in found) else central(own, found)
+        found: list[Any] = [
+            closed_form(response.transform, law, arguments, order) for order in orders
+        ]
+        if any(x is None for x in found):
+            return 0.0
+        if np.isinf(response.recording.cuts).all() and not is_truncated:
+            pairs = zip(orders, found, strict=True)
+            found = [np.where(law.lacks_moment(order), np.inf, x) for order, x in pairs]
+        return central(own, found)
 
     first = block.part(slice(1), slice(1)) if block.weights is None else None
     is_truncated = np.isfinite(block.source.bounds[:2, block.rows]).any()
@@ -107,7 +114,7 @@ def _has_quick_moments(batch: RowBatch, is_truncated: Any, order: int, about: fl
     response, law = batch.source.design.response, batch.law
     if is_truncated or not is_unrecorded(response):
         if response.recording.step or response.folds:
-            return False
+            return not is_truncated and is_geometric(response, law)
         law = TruncatedLaw(law, law.quantile(0.0), np.inf)
     # A quadrature over these two laws' quantiles is quick too.
     if isinstance(law, NormalLaw | SinhArcsinhLaw):

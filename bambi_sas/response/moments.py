@@ -9,9 +9,11 @@ import numpy as np
 from bambi_sas.distribution.composed import TruncatedLaw
 from bambi_sas.distribution.kernel import ANGLE_WEIGHTS, ANGLES
 from bambi_sas.distribution.laws import Law
+from bambi_sas.distribution.scipy_laws import LaplaceLaw
 from bambi_sas.native import special
 from bambi_sas.native.tails import HALF_LOG_2PI
 from bambi_sas.response import transforms
+from bambi_sas.response.recording import Recording
 from bambi_sas.response.response import Response
 
 # Normal scores and weights: a short rule that suits most integrands, and a long one that reaches
@@ -31,6 +33,12 @@ def is_unrecorded(response: Response) -> bool:
     """Say whether recording leaves every value as it is."""
     recording = response.recording
     return recording.is_exact or (response.has_hurdle and recording.describe() == "a floor at 0")
+
+
+def is_geometric(response: Response, law: Law) -> bool:
+    """Say whether the grid's probabilities fall geometrically on each side of a mode."""
+    is_open = np.isinf(response.recording.cuts).all() and response.transform is transforms.IDENTITY
+    return bool(response.recording.step and is_open) and isinstance(law, LaplaceLaw)
 
 
 def recorded(
@@ -60,6 +68,10 @@ def recorded(
 
     if is_unrecorded(response):
         return true(law)
+    if is_geometric(response, law):
+        return np.stack(
+            [np.broadcast_to(_geometric(recording, law, k, about), shape) for k in orders]
+        )
     total, z_low, z_high = between(*(np.full((1, 1), cut) for cut in recording.cuts))
     for bound, z in ((recording.floor, z_low), (recording.ceiling, -z_high)):
         if math.isfinite(bound):
@@ -69,6 +81,21 @@ def recorded(
     # Inside a window, the true values give way to the grid's.
     on_grid, window = _grid_sum(response, law, arguments, shape, powers)
     return total + on_grid - between(*window)[0]
+
+
+def _geometric(recording: Recording, law: Law, order: int, about: float) -> np.ndarray:
+    """Return a moment of a rounded Laplace, whose kink no polynomial or series would follow."""
+    mode, scale, kappa = law.parameters
+    nearest = recording.snap(mode)
+    total = (nearest - about) ** order
+    for side in (-1, 1):
+        step, rate = side * recording.step, kappa**side / scale
+        beyond = special.exp(side * rate * (mode - nearest - step / 2)) / (1 + kappa ** (2 * side))
+        # The mean number of steps, given that there is one.
+        steps = -1 / np.expm1(-rate * recording.step)
+        square = 2 * (nearest - about) + step * (2 * steps - 1) if order == 2 else 1.0
+        total = total + beyond * step * steps * square
+    return total
 
 
 def _grid_sum(
