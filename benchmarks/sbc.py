@@ -1,4 +1,4 @@
-"""Simulation-based calibration of the default sampler: ``python benchmarks/sbc.py [DATA_SETS]``.
+"""Simulation-based calibration of the default sampler: ``sbc.py [SETS [FIRST_RUN]]``.
 
 Parameters are drawn from a fixed prior, data from the parameters, and the model is fitted. If the
 inference is right, the rank of each true value among its posterior draws is uniform.
@@ -61,22 +61,29 @@ MODELS: dict[str, tuple[bmb.Formula, dict[str, Any]]] = {
         },
     ),
 }
+LINE = dict.fromkeys(("Intercept", "x"), normal(1)) | {
+    "sigma": bmb.Prior("LogNormal", mu=-0.5, sigma=0.3),
+    **SHAPES,
+}
+for kind in ("ar", "track"):
+    times = {f"{kind}_time": bmb.Prior("LogNormal", mu=0, sigma=0.7)}
+    MODELS[kind] = sas.bf(f"y ~ x + {kind}(x, gr=g)"), LINE | times
 MODELS["people"] = (
     sas.bf("y ~ x + (x|g)"),
     {
-        **dict.fromkeys(("Intercept", "x"), normal(1)),
+        **LINE,
         **dict.fromkeys(("1|g", "x|g"), normal(bmb.Prior("LogNormal", mu=-0.5, sigma=0.3))),
-        "sigma": bmb.Prior("LogNormal", mu=-0.5, sigma=0.3),
-        **SHAPES,
     },
 )
 # Models, rows and groups. With 2,000 rows the stand-in for the likelihood is in use, and with 400
 # groups their effects are integrated out.
-RUNS = [(name, 150, 10) for name in list(MODELS)[:-1]] + [
+RUNS = [(name, 150, 10) for name in list(MODELS)[:4]] + [
     ("linear distributional", 2000, 10),
     ("smooth and groups", 2000, 10),
     ("smooth and groups", 2000, 400),
     ("people", 2000, 400),
+    ("ar", 150, 30),
+    ("track", 150, 30),
 ]
 
 
@@ -122,10 +129,10 @@ def calibrate(
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
-    size = int(sys.argv[1]) if sys.argv[1:] else 1000
+    size, first = (int(x) for x in [*sys.argv[1:], *(1000, 0)[len(sys.argv) - 1 :]])
     found = {
         f"{name}, {n} rows, {groups} groups": calibrate(*MODELS[name], n, groups, size, seed)
-        for seed, (name, n, groups) in enumerate(RUNS, 11)
+        for seed, (name, n, groups) in enumerate(RUNS[first:], 11 + first)
     }
     table = pd.DataFrame(found).T
     print(table.round(3).to_string())

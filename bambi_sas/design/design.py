@@ -14,6 +14,7 @@ from bambi_sas.design.columns import Column
 from bambi_sas.design.groups import Group, Grouping
 from bambi_sas.design.prior import Prior
 from bambi_sas.design.scope import Scope
+from bambi_sas.design.serial import Serial
 from bambi_sas.design.terms import Constant, Fixed, Term
 from bambi_sas.formula import expressions, frames
 from bambi_sas.formula.plans import OWN_BLOCK
@@ -65,6 +66,7 @@ class Design:
         The mean and SD of their responses.
     holds_values : bool
         Whether knots or priors are training values, as in format 1.
+    serial : Serial, optional
     """
 
     formulas: tuple[str, ...]
@@ -80,6 +82,17 @@ class Design:
     rows: int = 0
     baseline: tuple[float, float] = (0.0, 1.0)
     holds_values: bool = False
+    serial: Serial | None = None
+
+    @property
+    def copula(self) -> Serial | None:
+        """The ``ar()`` or ``track()`` of the training rows."""
+        return None if self.serial is None or self.serial.is_followed else self.serial
+
+    @property
+    def serial_blocks(self) -> list[PriorBlock]:
+        """The priors of any ``ar()`` or ``track()``."""
+        return self.serial.blocks if self.serial else []
 
     @property
     def family(self) -> Family:
@@ -156,6 +169,7 @@ class Design:
     def variables(self) -> dict[str, Coords]:
         """Every variable of the priors, in the order of the results: constants come last."""
         ordered = sorted(self.blocks, key=lambda block: isinstance(self.blocks[block][0], Constant))
+        ordered += self.serial_blocks
         return {name: coords for block in ordered for name, coords in block.variables.items()}
 
     @functools.cached_property
@@ -168,9 +182,13 @@ class Design:
     @property
     def used(self) -> list[str]:
         """All the columns that the model uses."""
-        return list(
-            dict.fromkeys([*self.columns, self.response.column, *self.response.annotations])
-        )
+        own = [*self.columns, self.response.column, *self.response.annotations]
+        return list(dict.fromkeys(own + self.serial_columns))
+
+    @property
+    def serial_columns(self) -> list[str]:
+        """The columns that say whose a row is, and when."""
+        return self.serial.columns if self.serial else []
 
     def with_terms(self, terms: Iterable[Term]) -> "Design":
         """Return it with other terms."""
@@ -192,9 +210,7 @@ class Design:
         names = [n for n in self.used if n in required or (n in optional and n in data.columns)]
         factors = [name for name, column in self.columns.items() if column.is_factor]
         numeric = [name for name in self.columns if name not in factors]
-        frame = tidy(
-            data, names, self.response, factors, numeric, self.predictors, self.options.dropna
-        )
+        frame = tidy(self, data, names, factors, numeric, self.predictors)
         for name in names:
             if name in self.columns and self.columns[name].levels:
                 known = self.columns[name].as_known_levels(values := frame[name])
@@ -231,23 +247,23 @@ def readable(label: Any) -> str:
 
 
 def tidy(
+    design: Design,
     data: pd.DataFrame,
     names: list[str],
-    response: Response,
     factors: Collection[str],
     numeric: Collection[str],
     predictors: Collection[str],
-    dropna: bool,
 ) -> pd.DataFrame:
     """Copy the named columns in plain form, with what the response needs of its own."""
+    response, serial = design.response, design.serial
     high = [response.high] if isinstance(response.high, str) else []
     own = [response.column, *response.covariates, response.weights or "", *high]
     return frames.tidy(
         data,
         names,
-        factors={*factors, response.status or ""},
-        numeric={*numeric, *own},
+        factors={*factors, response.status or "", (serial and serial.group) or ""},
+        numeric={*numeric, *own, *(serial.clock if serial else ())},
         unbounded={*response.bound_columns, *high} - set(predictors),
         optional=set(high) - set(predictors),
-        dropna=dropna,
+        dropna=design.options.dropna,
     )

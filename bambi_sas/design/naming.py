@@ -28,6 +28,7 @@ def with_labels(design: Design) -> Design:
     taken |= {
         f"{name}{suffix}" for name in design.groupings for suffix in ("__factor_dim", "_corr")
     }
+    taken |= set(design.serial.labels if design.serial else ())
     order = list(design.roles)
     found: dict[Term, Term] = {}
     columns: dict[str, list[str]] = {}

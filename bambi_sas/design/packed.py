@@ -122,3 +122,8 @@ def independent(name: str, shape: tuple[int, ...], prior: Prior, hint: tuple[Any
     is_tight = width > 10 * b
     start, width = np.where(is_tight, a, start), np.where(is_tight, b, width)
     return Elements(name, shape, form, a, b, c, False, start, width)
+
+
+def is_positive(prior: Prior) -> bool:
+    """Say whether it is a prior for a positive number that can be packed."""
+    return prior.name in _POSITIVE and prior.dist is None and not prior.hyperpriors

@@ -15,6 +15,8 @@ def header(design: Design) -> dict[str, list[str]]:
         "Link": [", ".join(links)],
         "Observations": [str(design.rows)],
     }
+    if design.serial and design.serial.is_followed:
+        fields["Followed"] = [f"{design.serial.name}, learnt from other rows"]
     recording = design.response.recording
     if not recording.is_exact:
         column = design.response.column

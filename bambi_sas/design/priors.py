@@ -23,7 +23,8 @@ def with_priors(design: Design, given: Any) -> Design:
     terms = [t for t in design.terms if t.default is not None and not isinstance(t, Constant)]
     joint = {readable(b.label): b.label for b in design.blocks if isinstance(b, Correlated)}
     chosen: dict[Term, Any] = {}
-    correlations = dict(design.correlations)
+    correlations, serial = dict(design.correlations), design.serial
+    of_serial = list(serial.defaults) if serial else []
 
     def assign(key: str, value: Any, parameter: str, by_label: bool) -> None:
         own = [term for term in terms if term.parameter == parameter]
@@ -38,12 +39,14 @@ def with_priors(design: Design, given: Any) -> Design:
         elif key in _CATCH_ALLS:
             chosen.update({term: value for term in own if term.catch_all == key})
         else:
-            others = [*design.constants, *joint] if by_label else []
+            others = [*design.constants, *joint, *of_serial] if by_label else []
             raise _messages.unknown("prior", key, [*names, *sds, *others])
 
     for key, value in _general_first(given):
         if key in design.constants:
             chosen[design.constants[key]] = value
+        elif serial and key in of_serial:
+            serial = serial.with_prior(key, value)
         elif key in joint:
             correlations[joint[key]] = _lkj(key, value)
         elif key not in design.roles:
@@ -58,7 +61,7 @@ def with_priors(design: Design, given: Any) -> Design:
                 f"{_messages.listing(labels)}. To fix it to a number, remove its formula."
             )
     changed = (replace(t, given=t.checked(chosen[t])) if t in chosen else t for t in design.terms)
-    return replace(design, terms=tuple(changed), correlations=correlations)
+    return replace(design, terms=tuple(changed), correlations=correlations, serial=serial)
 
 
 def _general_first(given: Mapping[str, Any]) -> list[tuple[str, Any]]:
@@ -84,6 +87,10 @@ def lines(design: Design) -> list[str]:
         found.append(
             f"{readable(label)} ~ {describe(design.correlations.get(label, DEFAULT_CORRELATION))}"
         )
+    for name, prior in (
+        design.serial.defaults | design.serial.given if design.serial else {}
+    ).items():
+        found.append(f"{name} ~ {describe(prior)}")
     if design.options.center_predictors:
         found.append("(An intercept's prior is on its value at the mean of the predictors.)")
     return found

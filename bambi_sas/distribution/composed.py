@@ -1,4 +1,4 @@
-"""Laws made from other laws: truncated, folded and mixed."""
+"""Laws made from other laws: truncated, conditional, folded and mixed."""
 
 import functools
 import math
@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from bambi_sas.distribution import roots
-from bambi_sas.distribution.laws import Law
+from bambi_sas.distribution.laws import Law, NormalLaw
 from bambi_sas.native import pooling, special
+from bambi_sas.native.tails import HALF_LOG_2PI
 
 # Below this, differences of probabilities lose too many digits.
 _LEAST_LOG_MASS = -9.0
@@ -120,6 +121,33 @@ def _moments_above(law: Law, x: Any, z: Any) -> Any:
     moments: Any = law.moment(1), law.moment(2)
     whole = (np.where(z < 0, x, 0.0) for x in moments)
     return [np.where(np.isinf(z), *pair) for pair in zip(whole, found, strict=True)]
+
+
+class ConditionalLaw(Law):
+    """Another law, given that its normal score has some ``mean`` and ``log_sd``."""
+
+    def __init__(self, law: Law, mean: Any, log_sd: Any) -> None:
+        super().__init__(law, NormalLaw(mean, log_sd))
+        self.is_positive = law.is_positive
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        """Return the log density at ``x``."""
+        law, normal = self.parameters
+        z = law.score(x)
+        log_p = law.log_density(x) + 0.5 * z**2 + HALF_LOG_2PI + normal.log_density(z)
+        return np.where(np.isinf(z), -math.inf, log_p)
+
+    def score(self, x: np.ndarray) -> np.ndarray:
+        """Return the normal score of ``x``."""
+        return self.parameters[1].score(self.parameters[0].score(x))
+
+    def quantile(self, z: Any) -> np.ndarray:
+        """Return the value whose normal score is ``z``."""
+        return self.parameters[0].quantile(self.parameters[1].quantile(z))
+
+    def lacks_moment(self, order: float) -> Any:
+        """Say where the other law's moment is infinite."""
+        return self.parameters[0].lacks_moment(order)
 
 
 class FoldedLaw(Law):

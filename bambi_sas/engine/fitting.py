@@ -65,9 +65,16 @@ def nutpie_settings(options: Mapping[str, Any], other_keywords: Sequence[str]) -
 
 def target_of(rows: TrainingRows, training: Training) -> tuple[target.Target, dict[str, Coords]]:
     """Return the density to sample, and the dimensions of any variables that only PyMC knows."""
+    serial = rows.design.serial
     try:
-        return target.of_rows(rows), {}
+        visits = serial.visits(training.frame, rows.design.names) if serial else None
+        return target.of_rows(rows, visits=visits), {}
     except Unpackable as reason:
+        if serial is not None:
+            raise ValueError(
+                f"{serial.name} needs our own sampler, which can't take this model because "
+                f"{reason}. Use priors such as Normal, StudentT, HalfNormal and LogNormal."
+            ) from None
         _messages.log.warning(
             "Compiling this model's own PyMC graph, which is slower, because %s.", reason
         )

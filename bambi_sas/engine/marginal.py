@@ -62,7 +62,7 @@ class Factor:
         """Return the factor with the most groups, if its effects are few, normal and of mean 0."""
         design = rows.design
         grouping = max(design.groupings.values(), key=lambda x: len(x.levels), default=None)
-        if grouping is None or len(grouping.levels) < _LEAST_GROUPS:
+        if grouping is None or len(grouping.levels) < _LEAST_GROUPS or design.serial:
             return None
         own = [term for term in design.groups if term.grouping.name == grouping.name]
         blocks = {b: [t for t in own if t in terms] for b, terms in design.blocks.items()}

@@ -121,14 +121,14 @@ class TrainingRows:
         for code in np.unique(codes[codes >= 0]):
             own = np.flatnonzero(codes == code)
             is_exact, is_continuous, truncated = (bool(trait[own[0]]) for trait in traits[:3])
-            density = _kernel(self.design, is_tail=False) if is_exact else 0
+            density = kernel_of(self.design, is_tail=False) if is_exact else 0
             if isinstance(density, Routine) and not (truncated or folds or response.has_hurdle):
                 kinds.append(Kind(own, 1, density))
                 continue
             needs_tail = truncated or (is_continuous and not is_exact)
             record = recorded.Recorded(
                 density,
-                _kernel(self.design, is_tail=True) if needs_tail else 0,
+                kernel_of(self.design, is_tail=True) if needs_tail else 0,
                 len(self.design.family.roles),
                 is_continuous,
                 folds,
@@ -175,7 +175,7 @@ def _trimmed(row: np.ndarray, start: int) -> tuple[int, np.ndarray, float]:
     return (start + used[0], row[used[0] : used[-1] + 1], 0.0) if len(used) else (0, row[:0], 0.0)
 
 
-def _kernel(design: Design, is_tail: bool) -> Routine:
+def kernel_of(design: Design, is_tail: bool) -> Routine:
     """Return the family's own kernel or, without one for these links, compile one from PyMC."""
     family, links = design.family, [design.link(name) for name in design.family.roles]
     if family.kernels[is_tail] and links == [LINKS[role.link] for role in family.roles.values()]:

@@ -97,7 +97,8 @@ class Sampler:
         return replace(result, facts={**result.facts, "sampling_time": seconds})
 
     def _is_near_normal(self, density: Density) -> bool:
-        return not self.is_pooled and self.rows >= 100 * density.size
+        is_simple = not (self.is_pooled or self.training.design.serial)
+        return is_simple and self.rows >= 100 * density.size
 
     def _pilot(self, density: Density, **options: Any) -> np.ndarray:
         """Return the coordinates of a short run."""
@@ -155,7 +156,7 @@ class Sampler:
             if turn and not stand_in.variance < importance.MOST_VARIANCE:
                 # The chains ran away, as they can where a convex quadratic corrects a sample.
                 pilot = first
-                stand_in = stand_in.refitted(exact.inputs(pilot[:400]), may_sample=False)
+                stand_in = stand_in.refitted(exact.inputs(pilot[:400]), is_cautious=True)
             if not stand_in.variance < importance.MOST_VARIANCE:
                 # So poor a stand-in's draws would only mislead the exact sampler.
                 return None, None

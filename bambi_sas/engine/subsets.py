@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize
 
+from bambi_sas.engine.copula import Copula
 from bambi_sas.engine.marginal import Marginal
 from bambi_sas.engine.rows import RowLikelihood
 
@@ -18,6 +19,8 @@ _SAMPLING_VARIANCE = 0.04
 # No sampled row, with its weight, holds more than this share of a coefficient. Otherwise the
 # quadratic that corrects the sample is so convex that chains run away.
 _MOST_LEVERAGE = 0.05
+# If they have run away all the same, each row is so many times as likely to be in the next sample.
+_CAUTION = 3
 
 
 class Bends(NamedTuple):
@@ -28,7 +31,7 @@ class Bends(NamedTuple):
     are_rows: bool
 
     @classmethod
-    def of(cls, likelihood: RowLikelihood | Marginal, points: np.ndarray) -> "Bends":
+    def of(cls, likelihood: RowLikelihood | Marginal | Copula, points: np.ndarray) -> "Bends":
         """Take second and third differences about the mean of some draws of the inputs."""
         centre, totals = points.mean(axis=0), np.zeros((2, 1))
         lengths = np.array([[-1], [-0.5], [0.5], [1]])
@@ -39,8 +42,8 @@ class Bends(NamedTuple):
             totals = totals + np.nan_to_num([np.abs(second), cubic**2], posinf=1e6) / _DIRECTIONS
         return cls(totals[0], totals[1], isinstance(likelihood, RowLikelihood))
 
-    def subsets(self, may_sample: bool = True) -> Iterator[np.ndarray]:
-        """Yield weights for the units, each for at most a quarter of them.
+    def subsets(self, is_cautious: bool = False) -> Iterator[np.ndarray]:
+        """Yield weights for the units, each for at most a quarter of them, or half if cautious.
 
         The first keep the least quadratic, such as the few rows that hold all that is known of a
         level. The last is for rows that all bend the same way: a sample with probabilities
@@ -49,7 +52,7 @@ class Bends(NamedTuple):
         order, rows = np.argsort(-self.variances), len(self.variances)
         counts = _ROWS if self.are_rows else _GROUPS
         yield from (np.bincount(order[:n], minlength=rows) for n in counts if 4 * n <= rows)
-        if not (self.are_rows and may_sample):
+        if not self.are_rows:
             return
         least = np.maximum(self.leverages, np.median(self.leverages)) / _MOST_LEVERAGE + 1e-9
 
@@ -60,5 +63,7 @@ class Bends(NamedTuple):
             return self.variances @ (1 / chances(log_rate) - 1) - _SAMPLING_VARIANCE
 
         chosen = chances(optimize.brentq(surplus, -20, 40, xtol=0.01) if surplus(-20) > 0 else -20)
-        if 4 * chosen.sum() <= rows:
+        if is_cautious:
+            chosen = np.minimum(_CAUTION * chosen, 1.0)
+        if (2 if is_cautious else 4) * chosen.sum() <= rows:
             yield (np.random.default_rng(0).random(rows) < chosen) / chosen

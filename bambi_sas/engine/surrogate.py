@@ -13,6 +13,7 @@ import numpy as np
 from scipy import linalg
 
 from bambi_sas.engine import cubic
+from bambi_sas.engine.copula import Copula
 from bambi_sas.engine.density import Density
 from bambi_sas.engine.likelihood import Likelihood, part
 from bambi_sas.engine.marginal import Marginal
@@ -128,7 +129,7 @@ class Surrogate:
 
     Attributes
     ----------
-    exact : RowLikelihood or Marginal
+    exact : RowLikelihood, Marginal or Copula
     form : Quadratic
     steps : ndarray, shape (inputs, inputs)
         Of one posterior SD, in every direction.
@@ -141,7 +142,7 @@ class Surrogate:
         As a pilot showed them: that of the log weights, and the `Tails.excess`.
     """
 
-    exact: RowLikelihood | Marginal
+    exact: RowLikelihood | Marginal | Copula
     form: Quadratic
     steps: np.ndarray
     cores: int
@@ -154,7 +155,7 @@ class Surrogate:
     def at_mode(cls, density: Density, cores: int) -> "Surrogate":
         """Expand the likelihood of a density whose axes make it near a standard normal."""
         exact, small = density.target.likelihood, 1e-3 * np.eye(density.size)
-        assert isinstance(exact, RowLikelihood | Marginal)
+        assert isinstance(exact, RowLikelihood | Marginal | Copula)
         steps = np.linalg.qr((density.inputs(small) - density.inputs(-small)) / 2e-3, mode="r")
         stencil = Stencil.of(exact, density.inputs(small[:1] * 0)[0], steps, cores)
         return cls(exact, stencil.quadratic(Likelihood(())), steps, cores)
@@ -167,9 +168,9 @@ class Surrogate:
     @property
     def kept_rows(self) -> int:
         """What the kept terms cost, in rows."""
-        return self.kept.cost if isinstance(self.kept, RowLikelihood | Marginal) else 0
+        return self.kept.cost if isinstance(self.kept, RowLikelihood | Marginal | Copula) else 0
 
-    def refitted(self, points: np.ndarray, may_sample: bool = True) -> "Surrogate":
+    def refitted(self, points: np.ndarray, is_cautious: bool = False) -> "Surrogate":
         """Return the stand-in that will be quickest, given some draws of the inputs."""
         pilot = Pilot.of(self, points)
         # A pilot lacks the tails that one very odd unit gives, so look for such units too.
@@ -180,7 +181,7 @@ class Surrogate:
         if best.is_good:
             return best
         least = self._draw_cost(0) * best.waste
-        for weights in bends.subsets(may_sample):
+        for weights in bends.subsets(is_cautious):
             kept = self.exact.weighted(weights)
             if (cost := self._draw_cost(kept.cost)) < least:
                 new = pilot.keeping(self, kept, is_concave=weights.max() <= 1)

@@ -15,8 +15,10 @@ import numpy as np
 
 from bambi_sas.design import information, packed
 from bambi_sas.design.packed import Elements, Unpackable
+from bambi_sas.design.serial import Visits
 from bambi_sas.design.terms import Constant
 from bambi_sas.engine import correlated
+from bambi_sas.engine.copula import Copula
 from bambi_sas.engine.likelihood import Likelihood
 from bambi_sas.engine.marginal import Factor, Marginal
 from bambi_sas.engine.priors import Pools, Singles
@@ -70,21 +72,27 @@ class Target:
         return replace(self, transforms=(singles, pools.transform, *others), pools=pools)
 
 
-def of_rows(rows: TrainingRows, factor: Factor | None = None) -> Target:
-    """Return a design's fast density, with any ``factor`` integrated out; or raise `Unpackable`."""
+def of_rows(
+    rows: TrainingRows, factor: Factor | None = None, visits: Visits | None = None
+) -> Target:
+    """Return a design's fast density, with any ``factor`` integrated out; or raise `Unpackable`.
+
+    ``visits`` are those of the rows, if the design has a copula.
+    """
     design, integrated = rows.design, factor.blocks if factor else {}
     if design.options.potentials:
         raise Unpackable("it has potentials")
     sampled = [block for block in design.blocks if block not in integrated]
     known = information.of_terms(design, rows.columns, rows.observed)
     known |= information.of_joints(design, rows.columns, rows.observed, sampled)
-    blocks = {block: block.pack(known) for block in design.blocks}
+    blocks = {block: block.pack(known) for block in [*design.blocks, *design.serial_blocks]}
     gone, rows = ({t.label for t in factor.terms}, factor.rest) if factor else (set(), rows)
     by_name = {e.name: e for block in blocks.values() for e in block.elements if e.name not in gone}
     terms = {term.variable: term for term in rows.slices}
     # As `Factor.entries` has them: each block's SDs, and then its correlations.
     spreads = {block: [name for name in block.variables if name in by_name] for block in integrated}
-    inputs = [*terms, *itertools.chain(*spreads.values())]
+    of_copula = (name for block in design.serial_blocks for name in block.variables)
+    inputs = [*terms, *itertools.chain(*spreads.values()), *of_copula]
     elements = [by_name[name] for name in dict.fromkeys([*inputs, *by_name])]
     edges = np.cumsum([0, *(math.prod(each.shape) for each in elements)]).tolist()
     slices = {each.name: slice(*edges[i : i + 2]) for i, each in enumerate(elements)}
@@ -113,7 +121,7 @@ def of_rows(rows: TrainingRows, factor: Factor | None = None) -> Target:
     def variables(values: np.ndarray) -> dict[str, np.ndarray]:
         draws = {name: values[where] for name, where in slices.items()}
         draws |= {name: np.exp(draws[name]) for name in as_logs}
-        for block in design.blocks:
+        for block in blocks:
             block.finish(draws)
         return draws
 
@@ -123,7 +131,7 @@ def of_rows(rows: TrainingRows, factor: Factor | None = None) -> Target:
         covariances.append(correlated.Covariance(own, own[-1] + 1).transform)
     return Target(
         tuple(transforms),
-        Marginal.of(factor) if factor else rows.likelihood(),
+        Marginal.of(factor) if factor else Copula.of(rows, visits) if visits else rows.likelihood(),
         edges[len(inputs)],
         joined(lambda e: e.start),
         joined(lambda e: e.width),

@@ -23,9 +23,8 @@ def build(design: Design, rows: Training) -> pm.Model:
     known = information.of_terms(design, columns, observed)
     coords = {dim: labels for own in design.variables.values() for dim, labels in own.items()}
     with pm.Model(coords={ROW: np.arange(len(observed))} | coords) as model:
-        values = {
-            label: x for block in design.blocks for label, x in priors.build(block, known).items()
-        }
+        blocks = [*design.blocks, *design.serial_blocks]
+        values = {label: x for block in blocks for label, x in priors.build(block, known).items()}
         parameters = []
         for name in design.roles:
             if constant := design.constants.get(name):
@@ -55,14 +54,19 @@ def _observe(design: Design, rows: Training, parameters: list[Any]) -> None:
     response, family = design.response, design.response.family
     observed, label = rows.observed, design.labels[""]
     is_plain = observed.is_exact.all() and np.isinf([observed.floor, observed.ceiling]).all()
-    is_own = response.weights or response.has_hurdle or response.folds or GRAPHS[family].log_density
-    if is_plain and not is_own:
+    is_own = response.weights or response.has_hurdle or response.folds or design.serial
+    if is_plain and not (is_own or GRAPHS[family].log_density):
         GRAPHS[family].distribution(
             label, **likelihood.keywords(family, parameters), observed=observed.lower, dims=ROW
         )
     else:
 
         def logp(_: Any, *values: Any) -> Any:
+            if design.serial:
+                raise ValueError(
+                    f"{design.serial.name} has no PyMC likelihood. Fit it with the default "
+                    "inference_method."
+                )
             return likelihood.log_prob(response, observed, list(values))
 
         finite = np.nan_to_num(observed.modelled, posinf=0, neginf=0)

@@ -60,10 +60,10 @@ def log_prior(posterior: Posterior) -> xr.Dataset:
     """Return the log density of each prior that depends on no other variable."""
     design, variables = posterior.design, {}
     draws = moved_intercepts(design, posterior.draws, 1)
-    for block in design.blocks:
+    for block in [*design.blocks, *design.serial_blocks]:
         for name, (prior, values) in block.top_priors(draws).items():
             if (log_p := priors.log_density(prior, values.T)) is not None:
-                coords = posterior.coords(name)
+                log_p, coords = log_p.reshape(posterior.size, -1), posterior.coords(name)
                 if log_p.shape[1] != len(posterior.draws[name]):
                     log_p, coords = log_p.sum(axis=1), {}
                 shaped = log_p.reshape(*posterior.shape, *shape_of(coords))

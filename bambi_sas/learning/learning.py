@@ -17,7 +17,7 @@ from bambi_sas.design.training import Training, kept_rows
 from bambi_sas.formula import expressions, frames, text
 from bambi_sas.formula.expressions import Call, Name
 from bambi_sas.formula.plans import FACTOR_CALLS, OWN_BLOCK, Plan, uncoded
-from bambi_sas.learning import checks, coding, names, right_side
+from bambi_sas.learning import checks, coding, names, right_side, serial
 from bambi_sas.response import left_side
 from bambi_sas.response.families import FAMILIES
 from bambi_sas.response.links import LINKS, Link
@@ -41,7 +41,10 @@ def learn(
     response = left_side.parse(text.split(formulas[0])[0], lookup)
     response = replace(response, family=family, has_hurdle="hu" in sides)
     links = links | ({"hu": LINKS["logit"]} if response.has_hurdle else {})
-    design = Design(tuple(formulas), response, links, {}, options)
+    sides, linking = serial.taken_out(sides)
+    named, own = names.find(linking, data, explicit, lookup)
+    found = serial.read(linking[0], named) if linking else None
+    design = Design(tuple(formulas), response, links, own, options, serial=found)
     design, frame, sides = with_columns(design, sides, data, categorical, explicit, lookup)
     response.check_covariates(frame)
     design = replace(design, response=response.settled(frame))
@@ -56,6 +59,9 @@ def learn(
     design = naming.with_labels(_with_terms(design, coded, training))
     for term in design.terms:
         coding.require_every_cell(term, sides.get(term.parameter, []), scope)
+    if found is not None:
+        serial.check(design, found, training.observed)
+        design = replace(design, serial=found.learnt(frame, design.names))
     return design, training
 
 
@@ -101,7 +107,7 @@ def with_columns(
     """Return the design with its columns and names, the rows in plain form, and ``by=`` settled."""
     response, plans = design.response, [plan for plans in sides.values() for plan in plans]
     predictors, own = names.find(plans, data, explicit, lookup)
-    if response.column in predictors:
+    if response.column in predictors + design.serial_columns:
         raise ValueError(
             f"Column {response.column!r} is both the response and a predictor. Take it off the "
             "right side."
@@ -113,10 +119,8 @@ def with_columns(
     by_nodes = {p: p.call.keyword("by") for p in plans if p.function in ("s", "t2", "hsgp")}
     by = {name for node in by_nodes.values() for name in expressions.variables(node)}
     covariates = list(dict.fromkeys(predictors + response.covariates))
-    used = list(dict.fromkeys([*covariates, response.column, *response.annotations]))
-    frame = tidy(
-        data, used, response, groups | declared | by, [], predictors, design.options.dropna
-    )
+    used = list(dict.fromkeys([*covariates, *design.used]))
+    frame = tidy(design, data, used, groups | declared | by, [], predictors)
     categories = {n for n in predictors if isinstance(data[n].dtype, pd.CategoricalDtype)}
     categories |= {n for n in predictors if frames.is_text(frame[n]) or n in categorical}
     factors = {name: name in categories for name in declared | categories}
@@ -140,7 +144,7 @@ def with_columns(
             column, frame[name], is_factor, name in others and not is_factor, order
         )
     checks.check_columns(known, frame, plans, declared | groups | by)
-    code = own | ({response.helper: response.own} if response.own else {})
+    code = design.names | own | ({response.helper: response.own} if response.own else {})
     return replace(design, names=code, columns=columns.with_followers(known, frame)), frame, sides
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bambi_sas.design import serial
 from bambi_sas.design.stateful import LEARNERS
 from bambi_sas.formula import expressions, frames, namespace
 from bambi_sas.formula.expressions import Call, Name
@@ -17,7 +18,7 @@ from bambi_sas.learning.coding import KINDS
 
 type Lookup = Callable[[str], Any]
 
-_SYNTAX = {*KINDS, *FACTOR_CALLS, *formulae_internals.CONTRASTS}
+_SYNTAX = {*KINDS, *serial.KINDS, *FACTOR_CALLS, *formulae_internals.CONTRASTS}
 # Their functions that share a name with ours mean the same, or don't take columns.
 _LIBRARIES = {
     "builtins",
@@ -48,6 +49,9 @@ _INSTEAD = {
     "gr": "Write (1|group); its options, such as by=, are not supported.",
     "mm": "Membership of several groups is not supported.",
     "relevel": "Write T(x, ref='level').",
+    **dict.fromkeys(
+        ("ma", "arma", "cosy", "unstr"), "Write ar(time, gr=id) or track(time, gr=id)."
+    ),
     "random": "Write (1|group).",
 }
 

@@ -9,6 +9,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from bambi_sas.design import serial
 from bambi_sas.formula import expressions
 from bambi_sas.formula.expressions import STRING, Call, Name, function_of
 from bambi_sas.formula.plans import OWN_BLOCK, Part, Plan
@@ -229,7 +230,9 @@ def _check_whole_terms(plan: Plan) -> None:
     for part in plan.parts + plan.grouping:
         for node in expressions.walk(part.node):
             function = function_of(node)
-            is_misplaced = function in KINDS and not (node is part.node and plan.function)
+            is_misplaced = function in (*KINDS, *serial.KINDS) and not (
+                node is part.node and plan.function
+            )
             if function in ("te", "ti"):
                 raise ValueError(
                     f"Can't use {part.name}. For a surface, write t2(x, z), which includes the "

@@ -63,7 +63,8 @@ def _log_cdf(work: np.ndarray, rows: int, gradients: bool) -> None:
 
 
 @simd.strict
-def _score(work: np.ndarray, rows: int, gradients: bool) -> None:
+def score_kernel(work: np.ndarray, rows: int, gradients: bool) -> None:
+    """Give the normal score below which lies the probability ``exp(Y)``."""
     for i in range(rows):
         rest = simd.whole_log(-simd.expm1(work[Y + i]))
         work[OUT + i] = rest if work[Y + i] > -math.log(2) else work[Y + i]
@@ -102,7 +103,7 @@ def _rescaled(work: np.ndarray, rows: int, gradients: bool) -> None:
         )
     for i in range(rows):
         work[Y + i] += simd.whole_log(work[_RATIO + i])
-    _score(work, rows, gradients)
+    score_kernel(work, rows, gradients)
     for i in range(rows):
         work[OUT + i] *= work[SIDE + i]
 
@@ -144,7 +145,7 @@ def log_cdf(z: Any) -> np.ndarray:
 
 def score_of_log(log_below: Any) -> np.ndarray:
     """Invert `log_cdf`."""
-    return lanes.apply(_score, (log_below,))
+    return lanes.apply(score_kernel, (log_below,))
 
 
 def score_of_tails(log_below: np.ndarray, log_above: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from scipy.optimize import isotonic_regression
 from bambi_sas import _messages
 from bambi_sas.bridge.model import Model
 from bambi_sas.formula import frames
-from bambi_sas.plots import canvas, grid
+from bambi_sas.plots import canvas, grid, paths
 from bambi_sas.plots.grid import Cell, Line
 from bambi_sas.plots.subject import Subject
 from bambi_sas.posterior import predictors, quantities, tables
@@ -39,6 +39,8 @@ def plot_centiles(
     at: Mapping[str, Any] | None = None,
     data: Any = None,
     path: Any = None,
+    given: Any = None,
+    thrive: float | None = None,
     ci_prob: float | None = 0.95,
     draws: int = 0,
     new_groups: str = "population",
@@ -70,6 +72,10 @@ def plot_centiles(
     path : DataFrame, optional
         One individual's rows, which are joined by a line. Their levels of any factors choose the
         chart.
+    given : DataFrame, optional
+        One individual's rows so far. They are drawn as a ``path``, with a fan of forecasts.
+    thrive : float, optional
+        Draw thrive lines, such as 0.05: only that share of people fall faster between two visits.
     ci_prob : float or None, default 0.95
         The probability of the ribbons; None for no ribbons.
     draws : int, default 0
@@ -90,13 +96,16 @@ def plot_centiles(
     _messages.require_whole("draws", draws, 0)
     fan = _Fan(line, *quantities.shares_and_scores(probs, z), ci_prob, draws, new_groups)
     points = _Points.of_training(line) if data is None else _Points.of(line, data)
+    path = given if path is None else path
     visits = _Points.of(line, False if path is None else path)
+    if given is not None and not isinstance(fit, Fit):
+        raise ValueError("given= needs a Fit, not a Model.")
     at = (visits.shared_levels(line, by) if visits else {}) | dict(at or {})
     by = by or (None if ax else grid.default_by(subject.design, [line.x.name, *at]))
     cells = [a | b for a in grid.split_at(subject, at) for b in grid.split_by(subject, by)]
 
     figure, panels = canvas.panels(len(cells), ax, sharex=True, sharey=True)
-    lines = []
+    lines, forecasts = [], []
     for panel, cell in zip(panels, cells, strict=True):
         if not line.x.is_continuous:
             # Levels stand in their own order, not in that of the rows.
@@ -106,6 +115,12 @@ def plot_centiles(
         lines.append(fan.draw(panel, cell, xlim, xscale == "log"))
         if visits:
             visits.join(panel, cell.holds(subject, visits.rows))
+        if thrive is not None:
+            paths.draw_thrive_lines(panel, line, cell, thrive, max(np.abs(fan.scores).max(), 1))
+        if given is not None and isinstance(fit, Fit):
+            earlier = frames.as_pandas(given).reset_index(drop=True)
+            if cell.holds(subject, earlier).any():
+                forecasts.append(paths.draw_forecast(panel, fit, line, cell, earlier))
         _mark_bounds(panel, subject, yscale == "log")
         is_left = panel.yaxis.get_tick_params().get("labelleft", True)
         title = [cell.title, line.caption(cell) * (len(cells) == 1)]
@@ -116,8 +131,14 @@ def plot_centiles(
     # A prior's outer lines may be astronomical, so only its innermost one must be in view.
     kept = [np.abs(fan.scores).argmin()] if isinstance(fit, Model) else slice(None)
     rows = [each.y for each in (points or _Points.of_training(line), visits) if each]
-    _keep_in_view(panels[0], np.vstack(lines)[:, kept].ravel(), np.concatenate([[], *rows]))
+    _keep_in_view(
+        panels[0], np.vstack(lines)[:, kept].ravel(), np.concatenate([[], *rows, *forecasts])
+    )
     panels[0].set(**{name: ends for name, ends in {"xlim": xlim, "ylim": ylim}.items() if ends})
+    labelled = [panel for panel in panels if panel.get_legend_handles_labels()[0]]
+    for panel in labelled[:1] if forecasts or thrive else ():
+        for text in panel.legend(frameon=False, fontsize="small").get_texts():
+            text.set_parse_math(False)
     for panel in panels:
         canvas.plain_numbers(panel)
         _space_names(panel)

@@ -15,7 +15,7 @@ from bambi_sas.design.training import Training, kept_rows, require_rows
 from bambi_sas.formula import frames
 from bambi_sas.plots import canvas, grid
 from bambi_sas.plots.subject import Subject
-from bambi_sas.posterior import predictors, quantities, replicates
+from bambi_sas.posterior import conditioning, predictors, replicates
 from bambi_sas.workflow.fit import Fit
 
 _LEAST_ROWS = 30
@@ -84,7 +84,7 @@ def plot_predictive(
         chosen = chosen[canvas.thinned(len(chosen), _MOST_ROWS)]
         chosen, weights = replicates.repeated(chosen, rows.observed.weights[chosen], _MOST_ROWS)
         frame = rows.frame.iloc[chosen]
-        drawn = predictors.by_row(posterior, frame, quantities.responses(rng), new_groups)
+        drawn = conditioning.responses(posterior, frame, rng, new_groups)
         drawn = replicates.censored_alike(
             drawn, rows.observed, chosen, rng, design.response.knows_zeros
         )

@@ -12,6 +12,9 @@ from bambi_sas.distribution.laws import Law
 from bambi_sas.response.links import LINKS
 from bambi_sas.response.predictive import Predictive
 
+# Among the predictors: the mean and the log SD of a normal score, given a person's other rows.
+SCORE_MEAN, SCORE_LOG_SD = "score mean", "score log SD"
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -115,4 +118,6 @@ class RowBatch:
         hu = design.link("hu").inverse(self.predictors["hu"]) if "hu" in self.predictors else None
         bounds = self.source.bounds[:, self.rows, None]
         found = Predictive.of(design.response, self.law, hu, self.arguments, bounds, self.shape)
+        if SCORE_LOG_SD in self.predictors:
+            found = found.given(self.predictors[SCORE_MEAN], self.predictors[SCORE_LOG_SD])
         return found if self.weights is None else found.mixed(0, self.weights[:, None, None])

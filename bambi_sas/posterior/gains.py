@@ -166,7 +166,8 @@ def factors_of(design: Design, group: str) -> list[str]:
             "group",
             group,
             known,
-            f"zgain() needs a model with group effects for it, such as (age|p|{group}).",
+            f"zgain() needs a model with track(time, gr={group}), or with group effects for it, "
+            f"such as (age|{group}).",
         )
     return own
 
@@ -177,9 +178,9 @@ def zgain(
     group: str,
     times: pd.Series,
     new_groups: str,
-    probs: np.ndarray,
+    probs: np.ndarray | None,
 ) -> np.ndarray:
-    """Return the estimate and interval of each row's conditional z-score."""
+    """Return each row's conditional z-score and its interval; with no ``probs``, its limits'."""
     design = posterior.design
     observed, people = design.response.observe(frame), pd.factorize(frame[group])[0]
     own = factors_of(design, group)
@@ -199,9 +200,9 @@ def zgain(
     # Visits at one time don't see each other.
     keys = people.astype(np.int64) * len(frame) + ranks
     earlier = np.searchsorted(keys[order], keys) - starts[people]
-    found, first = np.empty((len(frame), 3)), np.flatnonzero(earlier == 0)
+    found, first = np.empty((len(frame), 2 if probs is None else 3)), np.flatnonzero(earlier == 0)
     strangers = posterior.without_levels(own)
-    quantity = quantities.zscores(observed[first]).summary(probs)
+    quantity = quantities.scoring(observed[first], probs)
     choices = dict.fromkeys(
         design.groupings, "typical" if new_groups == "typical" else "population"
     )
@@ -237,8 +238,11 @@ def zgain(
                         )
                     low = limits[0]
                     high = low if observed.is_exact[rows[chosen]].all() else limits[1]
-                    found[rows[chosen]] = quantities.score_summary(
-                        low, high, observed.status[rows[chosen]], probs
+                    status = observed.status[rows[chosen]]
+                    found[rows[chosen]] = (
+                        np.hstack([*map(quantities.pooled_score, (low, high))])
+                        if probs is None
+                        else quantities.score_summary(low, high, status, probs)
                     )
             beliefs.append(after)
 

@@ -12,8 +12,9 @@ from bambi_sas.design import naming
 from bambi_sas.design.design import Design
 from bambi_sas.design.training import Training
 from bambi_sas.native import order
-from bambi_sas.posterior import predictors, quantities
+from bambi_sas.posterior import conditioning, predictors, quantities
 from bambi_sas.posterior.arrays import Arrays
+from bambi_sas.posterior.conditioning import Given
 from bambi_sas.posterior.lazy import on_demand
 from bambi_sas.posterior.posterior import ROW, Posterior
 from bambi_sas.posterior.quantities import Compute
@@ -121,12 +122,15 @@ def responses(
     posterior: Posterior, frame: pd.DataFrame, random_seed: Any, *groups: Any
 ) -> xr.DataArray:
     """Return draws of the response."""
-    values = predictors.by_row(posterior, frame, quantities.responses(random_seed), *groups)
+    values = conditioning.responses(posterior, frame, random_seed, *groups)
     return posterior.labelled(values, range(len(frame))).rename(posterior.design.labels[""])
 
 
 def log_likelihood(posterior: Posterior, frame: pd.DataFrame) -> xr.DataArray:
-    """Return the pointwise log-likelihood, which takes no memory until it is read."""
+    """Return the pointwise log-likelihood, which takes no memory until it is read.
+
+    Under a copula it is each row's given its person's others (Bürkner et al. 2021), as LOO needs.
+    """
     design = posterior.design
 
     def of_rows(rows: pd.DataFrame) -> Compute:
@@ -143,7 +147,7 @@ def log_likelihood(posterior: Posterior, frame: pd.DataFrame) -> xr.DataArray:
 
     # Rows that have none are refused now, not on reading.
     of_rows(frame)
-    return _lazily(posterior, frame, of_rows).rename(design.labels[""])
+    return _lazily(posterior, frame, of_rows, sees_others=True).rename(design.labels[""])
 
 
 def _lazily(
@@ -151,12 +155,14 @@ def _lazily(
     frame: pd.DataFrame,
     compute_for: Callable[[pd.DataFrame], Compute],
     *groups: Any,
+    sees_others: bool = False,
 ) -> xr.DataArray:
     def compute(where: slice) -> np.ndarray:
         rows = frame.iloc[where]
         if not len(rows):
             return np.empty((*posterior.shape, 0))
-        values = predictors.by_row(posterior, rows, compute_for(rows), *groups)
+        given = Given.others(posterior.design, frame, where) if sees_others else None
+        values = conditioning.by_row(posterior, rows, compute_for(rows), *groups, given=given)
         return posterior.labelled(values, range(len(rows))).to_numpy()
 
     return on_demand(compute, posterior.samples | {ROW: np.arange(len(frame))})

@@ -79,6 +79,13 @@ class Posterior:
         is_kept = np.isin(self.samples["draw"], thinned.samples["draw"])
         return np.flatnonzero(np.tile(is_kept, self.shape[0]))
 
+    def unfollowed(self) -> "Posterior":
+        """Return it without any track that it has from ``Fit.follow``."""
+        if (serial := self.design.serial) is None or not serial.is_followed:
+            return self
+        draws = {name: x for name, x in self.draws.items() if name not in serial.labels}
+        return replace(self, design=replace(self.design, serial=None), draws=draws)
+
     def without_levels(self, factors: Collection[str]) -> "Posterior":
         """Return it with the SDs of some factors, but none of their groups."""
         groupings = self.design.groupings
@@ -160,6 +167,8 @@ class Posterior:
             for term in (term for term in design.terms if term.variable == name):
                 for derived, (coords, values) in term.summaries(draws).items():
                     extras[derived], draws[derived] = coords, values
+        for derived, values in design.serial.summaries(draws).items() if design.serial else ():
+            extras[derived], draws[derived] = {}, values
         draws |= {name: sampled[name] for name in extras if name in sampled}
         length = next(iter(draws.values())).shape[1] // chains
         return cls(design, draws, {"chain": np.arange(chains), "draw": np.arange(length)}, extras)

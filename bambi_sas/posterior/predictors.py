@@ -62,7 +62,11 @@ def read(
             raise _messages.unknown(
                 "column", name, data.columns, f"Without its groups: {_CHOICES}."
             )
-    optional = [*design.columns, *design.response.annotations * len(observed)]
+    optional = [
+        *design.columns,
+        *design.serial_columns,
+        *design.response.annotations * len(observed),
+    ]
     optional += [design.response.weights or ""] * (need == "weighted")
     frame = design.read(data, required + observed, optional)
     if need != "parameters":
@@ -279,9 +283,14 @@ def by_row(
     left_out: Any = (),
 ) -> np.ndarray:
     """Join, along the rows, what ``compute`` returns for each block."""
+    return joined(each_block(posterior, frame, compute, new_groups, left_out), len(frame))
+
+
+def joined(results: Iterator[tuple[np.ndarray, np.ndarray]], count: int) -> np.ndarray:
+    """Put each block's result at the positions of its rows, among so many."""
     out = np.empty(0)
-    for rows, result in each_block(posterior, frame, compute, new_groups, left_out):
-        out = out if len(out) else allocate(len(frame), *result.shape[1:])
+    for rows, result in results:
+        out = out if len(out) else allocate(count, *result.shape[1:])
         out[rows] = result
     return out
 

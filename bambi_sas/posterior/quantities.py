@@ -19,7 +19,7 @@ from bambi_sas.distribution.composed import Average, MixtureLaw, TruncatedLaw
 from bambi_sas.distribution.laws import NormalLaw, SinhArcsinhLaw
 from bambi_sas.native import order, special
 from bambi_sas.posterior import population, screening
-from bambi_sas.posterior.batch import RowBatch
+from bambi_sas.posterior.batch import SCORE_LOG_SD, RowBatch
 from bambi_sas.posterior.emulation import emulated
 from bambi_sas.posterior.predictors import over_groups
 from bambi_sas.response.moments import closed_form, is_geometric, is_unrecorded
@@ -112,6 +112,8 @@ def moments(block: RowBatch, has_square: bool = False, about: float = 0.0) -> li
 def _has_quick_moments(batch: RowBatch, is_truncated: Any, order: int, about: float) -> bool:
     """Say whether its moments cost less than emulating them would."""
     response, law = batch.source.design.response, batch.law
+    if SCORE_LOG_SD in batch.predictors:
+        return False
     if is_truncated or not is_unrecorded(response):
         if response.recording.step or response.folds:
             return not is_truncated and is_geometric(response, law)
@@ -239,6 +241,11 @@ def limit_scores(observed: Observations) -> Compute:
         return np.hstack([pooled, pooled if high is low else pooled_score(high)])
 
     return over_groups(compute, True)
+
+
+def scoring(observed: Observations, probs: np.ndarray | None) -> Compute:
+    """Return the summary of `zscores` or, with no ``probs``, the `limit_scores`."""
+    return limit_scores(observed) if probs is None else zscores(observed).summary(probs)
 
 
 def response_at(scores: np.ndarray) -> Compute:

@@ -59,7 +59,7 @@ class Sampled:
     @property
     def of_training(self) -> Posterior:
         """The posterior given the training rows and no others."""
-        return self.unadapted or self.posterior
+        return self.unadapted or self.posterior.unfollowed()
 
     @functools.cached_property
     def diagnostics(self) -> Diagnostics:

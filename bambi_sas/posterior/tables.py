@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from bambi_sas.design.design import Design
-from bambi_sas.posterior import predictors, quantities
+from bambi_sas.posterior import conditioning, predictors, quantities
+from bambi_sas.posterior.conditioning import Given
 from bambi_sas.posterior.posterior import Posterior
 from bambi_sas.posterior.quantities import Compute, Quantity
 
@@ -23,10 +24,15 @@ def row_labels(frame: pd.DataFrame) -> np.ndarray:
 
 
 def draws_of(
-    posterior: Posterior, frame: pd.DataFrame, compute: Compute, new_groups: str, **inner: Any
+    posterior: Posterior,
+    frame: pd.DataFrame,
+    compute: Compute,
+    new_groups: str,
+    given: Given | None = None,
+    **inner: Any,
 ) -> "xr.DataArray":
     """Return every draw of a quantity; ``inner`` labels its own dimension, if it has one."""
-    values = predictors.by_row(posterior, frame, compute, new_groups)
+    values = conditioning.by_row(posterior, frame, compute, new_groups, given=given)
     return posterior.labelled(values, row_labels(frame), **inner)
 
 
@@ -36,9 +42,12 @@ def summary_of(
     quantity: Quantity,
     new_groups: str,
     ci_prob: float,
+    given: Given | None = None,
 ) -> np.ndarray:
     """Summarise a quantity. If it depends only on the covariates, equal rows are done once."""
     compute, copies = quantity.summary(quantities.interval(ci_prob)), np.arange(len(frame))
+    if given is not None:
+        return conditioning.by_row(posterior, frame, compute, new_groups, given=given)
     if not quantity.is_observed:
         first, copies = quantities.distinct_rows(posterior.design, frame)
         frame = frame.iloc[first]
@@ -56,12 +65,17 @@ def estimates(
 
 
 def log_score(
-    posterior: Posterior, frame: pd.DataFrame, new_groups: str, weighted: bool
+    posterior: Posterior,
+    frame: pd.DataFrame,
+    new_groups: str,
+    weighted: bool,
+    given: Given | None = None,
 ) -> np.ndarray:
     """Return the log of each row's likelihood, averaged over the draws."""
     design = posterior.design
     compute = quantities.log_score(design, design.response.observe(frame), weighted)
-    return predictors.by_row(posterior, frame, compute, predictors.predictive_choice(new_groups))
+    choice = new_groups if given else predictors.predictive_choice(new_groups)
+    return conditioning.by_row(posterior, frame, compute, choice, given=given)
 
 
 def table(design: Design, frame: pd.DataFrame, summary: np.ndarray, **inner: Any) -> pd.DataFrame:
@@ -69,7 +83,8 @@ def table(design: Design, frame: pd.DataFrame, summary: np.ndarray, **inner: Any
     summary = summary.reshape(-1, 3)
     added = {name: np.resize(labels, len(summary)) for name, labels in inner.items()}
     added |= dict(zip(SUMMARY, summary.T, strict=True))
-    carried = frame[[name for name in design.columns if name in frame]]
+    names = dict.fromkeys([*design.columns, *design.serial_columns])
+    carried = frame[[name for name in names if name in frame]]
     carried = carried.iloc[np.repeat(np.arange(len(frame)), len(summary) // len(frame))]
     return carried.rename(columns={name: f"{name}_input" for name in added}).assign(**added)
 

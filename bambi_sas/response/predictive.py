@@ -6,7 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from bambi_sas.distribution.composed import Average, FoldedLaw, MixtureLaw, TruncatedLaw
+from bambi_sas.distribution.composed import (
+    Average,
+    ConditionalLaw,
+    FoldedLaw,
+    MixtureLaw,
+    TruncatedLaw,
+)
 from bambi_sas.distribution.laws import Law
 from bambi_sas.native import special
 from bambi_sas.response import moments, transforms
@@ -61,6 +67,11 @@ class Predictive:
         # In a group with only zeros, the chance may round to 1 and leave nothing to divide by.
         zero = None if zero is None else np.minimum(zero, 1 - 1e-14)
         return cls(response, laws[0], laws[-1], zero, arguments, shape, bounds[2:])
+
+    def given(self, mean: np.ndarray, log_sd: np.ndarray) -> "Predictive":
+        """Return it, given that its normal score has this distribution."""
+        law, scored = (ConditionalLaw(each, mean, log_sd) for each in (self.law, self.scored))
+        return replace(self, law=law, scored=scored)
 
     def mixed(self, axis: int, weights: np.ndarray | None = None) -> "Predictive":
         """Return the mixture along a leading axis of nodes, or along the draws."""

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from bambi_sas.design import atoms, design, groups, hsgp, smooths, splines, stateful, terms
+from bambi_sas.design import atoms, design, groups, hsgp, serial, smooths, splines, stateful, terms
 from bambi_sas.design.columns import Column
 from bambi_sas.design.prior import Prior
 from bambi_sas.design.sparse import Sparse
@@ -34,6 +34,7 @@ RECORDS: dict[str, type] = {
     "smooth": smooths.Smooth,
     "group": groups.Group,
     "process": hsgp.Process,
+    "serial": serial.Serial,
     "grouping": groups.Grouping,
     "numbers": atoms.Numbers,
     "factor": atoms.Factor,

@@ -159,7 +159,9 @@ def _rebuilt(
         training = frame and _training(design, frame)
         changed, health = fingerprints.changed(design, saved), Diagnostics(**about["diagnostics"])
     before = groups.pop(_UNADAPTED, None)
-    unadapted = before and Posterior.of_arrays(design, before)
+    unadapted = before and Posterior.of_arrays(
+        dataclasses.replace(design, serial=design.copula), before
+    )
     sampled = dataclasses.replace(
         Sampled.of_groups(design, groups), health=health, unadapted=unadapted
     )

@@ -11,7 +11,7 @@ _ADDED: dict[str, dict[str, Any]] = {
     "recording": {"fine_step": 0.0},
     "response": {"knows_zeros": False, "status_rule": None},
     # Its knots and ranges were averages, from which the extreme rows can be worked out.
-    "design": {"holds_values": True},
+    "design": {"holds_values": True, "serial": None},
 }
 
 

@@ -46,6 +46,7 @@ def anonymous(
     # Variables that the user has added may hold anything.
     labels = tuple(f"{term.label}_" for term in design.terms)
     unknown = {name for name in posterior.extras if not name.startswith(labels)}
+    unknown -= set(design.serial.labels if design.serial else ())
     draws = {name: values for name, values in posterior.draws.items() if name not in unknown}
     kept = {
         name: (grouping.sizes >= LEAST_GROUP_ROWS) & (name in named)
@@ -115,8 +116,9 @@ def _ordinary_factors(design: Design) -> dict[str, int]:
 
 
 def _stateful(design: Design) -> list[str]:
-    nodes = (n for t in design.terms for part in t.plan.parts for n in expressions.walk(part.node))
-    called = map(function_of, nodes)
+    roots = [part.node for term in design.terms for part in term.plan.parts]
+    roots += [design.serial.time] if design.serial else []
+    called = (function_of(node) for root in roots for node in expressions.walk(root))
     own = (name for name in called if hasattr(design.names.get(name), "__stateful_transform__"))
     return [f"{name}() keeps a state of its own" for name in own]
 

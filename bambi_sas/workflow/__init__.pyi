@@ -4,3 +4,4 @@ from . import crossval as crossval
 from . import display as display
 from . import effects as effects
 from . import evaluation as evaluation
+from . import following as following

@@ -9,10 +9,13 @@ import scipy
 from scipy import special
 
 from bambi_sas import _messages
+from bambi_sas.design.serial import Visits
 from bambi_sas.distribution.composed import Average
 from bambi_sas.formula.bands import edges
 
 _MOST_COPIES = 5_000_000
+# Counting from 0, the visits from this one on are checked together.
+_LAST_BAND = 4
 _RANGE = np.array([0.025, 0.975])
 
 
@@ -91,6 +94,26 @@ def table(sample: Sample, bands: pd.Categorical | None, probs: np.ndarray) -> pd
         columns=["band", "n", "statistic", "observed", "expected", "lower", "upper"],
     )
     return found.assign(within=found["observed"].between(found["lower"], found["upper"]))
+
+
+def of_gains(
+    limits: np.ndarray, visits: Visits, bands: pd.Categorical | None, probs: np.ndarray
+) -> pd.DataFrame:
+    """Return the `table` of gains, by default by visit, with their lag-1 correlation."""
+    order, edges, _ = visits.in_order()
+    ranks = np.arange(len(order)) - edges[:-1].repeat(np.diff(edges))
+    if bands is None:
+        names = [f"visit {n + 1}" + " on" * (n == _LAST_BAND) for n in range(_LAST_BAND + 1)]
+        bands = pd.Categorical.from_codes(ranks[order.argsort()].clip(max=_LAST_BAND), names)
+    found = table(Sample.of(limits, np.ones(len(limits))), bands, probs)
+    z, later = residuals(limits)[order], np.flatnonzero(ranks)
+    if len(later) < 4:
+        return found
+    correlation = np.corrcoef(z[later - 1], z[later])[0, 1]
+    low, high = np.tanh(special.ndtri(_RANGE) / np.sqrt(len(later) - 3))
+    row = ["all", len(later), "lag-1 correlation", correlation, 0.0, low, high]
+    found.loc[np.sum(found["band"] == "all") - 0.5] = [*row, low <= correlation <= high]
+    return found.sort_index(ignore_index=True)
 
 
 def _checks(sample: Sample, probs: np.ndarray) -> list[tuple[str, float, float, float, float]]:

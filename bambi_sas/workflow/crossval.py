@@ -15,11 +15,13 @@ from arviz_stats.base import array_stats
 from bambi_sas import _messages
 from bambi_sas._progress import progress
 from bambi_sas.design.training import Training
+from bambi_sas.distribution import kalman
 from bambi_sas.engine import fitting
 from bambi_sas.learning import learning
 from bambi_sas.native import pareto, special
-from bambi_sas.posterior import predictors, quantities, tables
+from bambi_sas.posterior import conditioning, quantities, tables
 from bambi_sas.posterior.batch import RowBatch
+from bambi_sas.posterior.conditioning import Given
 from bambi_sas.posterior.posterior import Posterior
 
 
@@ -48,7 +50,8 @@ def loo(posterior: Posterior, training: Training) -> az.ELPDData:
             [elpd, within - elpd, np.select([is_impossible, is_flat], [math.inf, 0.0], k)]
         )
 
-    elpd, p, k = predictors.by_row(posterior, training.frame, pointwise).T
+    given = Given.others(posterior.design, training.frame)
+    elpd, p, k = conditioning.by_row(posterior, training.frame, pointwise, given=given).T
     good_k = min(1 - 1 / math.log10(posterior.size), 0.7)
     if bad := np.sum(k > good_k):
         _messages.warn(
@@ -126,6 +129,7 @@ def kfold(
     frame = training.frame
     _messages.require_whole("k", k, 2)
     groups = None if group_by is None else _group_codes(training, group_by)
+    are_people = groups is not None and _keeps_people_whole(posterior, frame, groups)
     k = min(k, len(frame) if groups is None else groups.max() + 1)
     rng = np.random.default_rng(options.pop("random_seed", None))
     show = options.pop("progressbar", True)
@@ -147,9 +151,16 @@ def kfold(
         refit, _, complaint, _ = fitting.sample(design, kept, options | {"random_seed": rng})
         complaints.extend(filter(None, [complaint]))
         advance(1)
-        return tables.log_score(refit.posterior, rows, "population", weighted=True)
+        if design.serial is None:
+            return tables.log_score(refit.posterior, rows, "population", weighted=True)
+        # Whole people are scored jointly, visit by visit; otherwise rows are, given those kept.
+        whole = Given(rows, kalman.EARLIER, np.arange(len(rows)))
+        given = whole if are_people else Given(kept.frame)
+        return tables.log_score(refit.posterior, rows, "sample", True, given)
 
-    in_sample = _one_draw(tables.log_score(posterior, frame, "error", weighted=True))
+    seen = Given.others(posterior.design, frame)
+    seen = dataclasses.replace(seen, wanted=kalman.EARLIER) if seen and are_people else seen
+    in_sample = _one_draw(tables.log_score(posterior, frame, "error", True, seen))
     data = xr.DataTree.from_dict({"log_likelihood": in_sample.to_dataset(name="y")})
     with progress("Refitting", k, show) as advance:
         result = az.loo_kfold(data, _Refits(score), pointwise=True, k=k, group_by=groups, seed=rng)
@@ -158,6 +169,13 @@ def kfold(
     by_row = _labeller(posterior, training)
     labelled = {name: by_row(result[name].to_numpy()) for name in ("elpd_i", "p_kfold_i")}
     return dataclasses.replace(result, n_samples=posterior.size, **labelled)
+
+
+def _keeps_people_whole(posterior: Posterior, frame: pd.DataFrame, groups: np.ndarray) -> bool:
+    serial = posterior.design.copula
+    if serial is None or serial.group is None:
+        return False
+    return bool(pd.Series(groups).groupby(frame[serial.group].array).nunique().max() == 1)
 
 
 def _group_codes(training: Training, group_by: Any) -> np.ndarray:

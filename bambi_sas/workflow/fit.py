@@ -19,11 +19,13 @@ from scipy import special
 from bambi_sas import _messages, posterior, workflow
 from bambi_sas.design.training import kept_rows, require_rows
 from bambi_sas.formula import frames
-from bambi_sas.posterior import predictors, quantities, tables
+from bambi_sas.posterior import conditioning, predictors, quantities, tables
 from bambi_sas.posterior.diagnostics import Diagnostics
 from bambi_sas.posterior.quantities import Quantity
 from bambi_sas.storage import files, fits
 from bambi_sas.storage.fits import Contents
+from bambi_sas.workflow import visits
+from bambi_sas.workflow.visits import Asked
 
 if TYPE_CHECKING:
     import arviz as az
@@ -52,6 +54,8 @@ class Fit:
     - ``new_groups``: what to do with a group that the fit has not seen, or whose column is absent.
       "error" refuses it, "population" integrates its effects out, "typical" sets them to zero, and
       "sample" draws them.
+    - ``given``: other rows of the same people, with their responses. The answer is conditional on
+      them, and on no training row.
 
     Parameters
     ----------
@@ -88,7 +92,7 @@ class Fit:
         """A copy of the model as it was fitted."""
         from bambi_sas.bridge.model import model_of
 
-        return model_of(self._design, self._training)
+        return model_of(self._posterior.unfollowed().design, self._training)
 
     @functools.cached_property
     def idata(self) -> xr.DataTree:
@@ -101,10 +105,10 @@ class Fit:
         return self._sampled.diagnostics
 
     def _rows(self, data: Any, new_groups: str, need: str) -> pd.DataFrame:
-        predictors.require_choice(new_groups)
-        if data is None:
-            return require_rows(self._training, "A call with no data").frame
-        return predictors.read(self._posterior, data, new_groups, need)
+        return self._asked(data, new_groups, need).frame
+
+    def _asked(self, data: Any, new_groups: str, need: str, given: Any = None) -> Asked:
+        return visits.asked(self._posterior, self._training, data, new_groups, need, given)
 
     def _columns(self, names: Names, data: Any, frame: pd.DataFrame) -> pd.DataFrame:
         """Return any columns, used by the model or not, for the rows of ``frame``."""
@@ -120,16 +124,12 @@ class Fit:
         return pd.DataFrame({name: x.array for name, x in columns.items()}, range(len(frame)))
 
     def _result(
-        self,
-        frame: pd.DataFrame,
-        quantity: Quantity,
-        options: tuple[bool, float, str],
-        **inner: Any,
+        self, asked: Asked, quantity: Quantity, summary: bool, ci_prob: float, **inner: Any
     ) -> Any:
-        summary, ci_prob, new_groups = options
+        own, frame, new_groups, given = asked
         if not summary:
-            return tables.draws_of(self._posterior, frame, quantity.draws, new_groups, **inner)
-        found = tables.summary_of(self._posterior, frame, quantity, new_groups, ci_prob)
+            return tables.draws_of(own, frame, quantity.draws, new_groups, given, **inner)
+        found = tables.summary_of(own, frame, quantity, new_groups, ci_prob, given)
         return tables.table(self._design, frame, found, **inner)
 
     def summary(self, ci_prob: float = 0.95) -> pd.DataFrame:
@@ -167,11 +167,9 @@ class Fit:
         pandas.DataFrame or xarray.Dataset
             A table with a row for each input row and ``param``.
         """
-        frame = self._rows(data, new_groups, "parameters")
+        asked = self._asked(data, new_groups, "parameters")
         quantity = quantities.parameters(self._design)
-        found = self._result(
-            frame, quantity, (summary, ci_prob, new_groups), param=list(self._design.roles)
-        )
+        found = self._result(asked, quantity, summary, ci_prob, param=list(self._design.roles))
         return found if summary else found.to_dataset("param")
 
     def centiles(
@@ -183,6 +181,7 @@ class Fit:
         summary: bool = True,
         ci_prob: float = 0.95,
         new_groups: str = "error",
+        given: Any = None,
     ) -> Any:
         """Give the responses below which the shares ``probs`` lie, or whose z-scores are ``z``.
 
@@ -192,10 +191,8 @@ class Fit:
             A table with a row for each input row and ``prob``, or ``z``.
         """
         name, labels, scores = quantities.shares_and_scores(probs, z)
-        frame = self._rows(data, new_groups, "response")
-        return self._result(
-            frame, quantities.centiles(scores), (summary, ci_prob, new_groups), **{name: labels}
-        )
+        asked = self._asked(data, new_groups, "response", given)
+        return self._result(asked, quantities.centiles(scores), summary, ci_prob, **{name: labels})
 
     def chart(
         self,
@@ -227,6 +224,7 @@ class Fit:
         summary: bool = True,
         ci_prob: float = 0.95,
         new_groups: str = "error",
+        given: Any = None,
     ) -> Any:
         """Give the expected response. It is ``inf``, with a warning, if the tails are too heavy.
 
@@ -234,8 +232,8 @@ class Fit:
         -------
         pandas.DataFrame or xarray.DataArray
         """
-        frame = self._rows(data, new_groups, "response")
-        found = self._result(frame, quantities.MEAN, (summary, ci_prob, new_groups))
+        asked = self._asked(data, new_groups, "response", given)
+        found = self._result(asked, quantities.MEAN, summary, ci_prob)
         if np.isinf(found["upper"] if summary else found).any():
             _messages.warn(
                 f"The mean of {self._design.response.column!r} is infinite in some draws: the "
@@ -251,6 +249,7 @@ class Fit:
         summary: bool = True,
         ci_prob: float = 0.95,
         new_groups: str = "error",
+        given: Any = None,
     ) -> Any:
         """Give each observed response's normal score.
 
@@ -261,19 +260,17 @@ class Fit:
         -------
         pandas.DataFrame or xarray.DataArray
         """
-        frame = self._rows(data, new_groups, "observed")
-        observed = self._design.response.observe(frame)
+        asked = self._asked(data, new_groups, "observed", given)
+        observed = self._design.response.observe(asked.frame)
         marks = tables.bound_column(self._design, observed.status) if summary else {}
-        return self._result(
-            frame, quantities.zscores(observed), (summary, ci_prob, new_groups), **marks
-        )
+        return self._result(asked, quantities.zscores(observed), summary, ci_prob, **marks)
 
     def zgain(
         self,
         data: Any = None,
         *,
-        group: str,
-        time: str,
+        group: str | None = None,
+        time: str | None = None,
         ci_prob: float = 0.95,
         new_groups: str = "error",
     ) -> pd.DataFrame:
@@ -284,10 +281,9 @@ class Fit:
         Parameters
         ----------
         data : DataFrame, optional
-        group : str
-            The column that names individuals. The model must have group effects for it.
-        time : str
-            The column that orders their visits: numbers or dates.
+        group, time : str, optional
+            Under group effects, the columns that name individuals and that order their visits, by
+            numbers or dates. A fit with ``ar()`` or ``track()`` knows them.
         ci_prob : float, default 0.95
         new_groups : str, default "error"
             For any other factor, such as a site.
@@ -297,15 +293,14 @@ class Fit:
         pandas.DataFrame
             A table.
         """
-        own = posterior.gains.factors_of(self._design, group)
-        predictors.require_choice(new_groups)
-        if data is None:
-            frame = self._rows(None, new_groups, "")
-        else:
-            frame = predictors.read(self._posterior, data, new_groups, "observed", own)
-        frames.require_columns(frame, [group])
-        times, probs = self._columns(time, data, frame)[time], quantities.interval(ci_prob)
-        found = posterior.gains.zgain(self._posterior, frame, group, times, new_groups, probs)
+        frame, _, found = visits.gains(
+            self._posterior,
+            self._training,
+            data,
+            (group, time),
+            new_groups,
+            quantities.interval(ci_prob),
+        )
         status = self._design.response.observe(frame).status
         return tables.table(self._design, frame, found, **tables.bound_column(self._design, status))
 
@@ -316,6 +311,7 @@ class Fit:
         summary: bool = True,
         ci_prob: float = 0.95,
         new_groups: str = "error",
+        given: Any = None,
     ) -> Any:
         """Give the share of the population below each observed response.
 
@@ -323,25 +319,32 @@ class Fit:
         -------
         pandas.DataFrame or xarray.DataArray
         """
-        z = self.zscores(data, summary=summary, ci_prob=ci_prob, new_groups=new_groups)
+        z = self.zscores(data, summary=summary, ci_prob=ci_prob, new_groups=new_groups, given=given)
         if not summary:
             return z.copy(data=special.ndtr(z.data, out=z.data))
         return z.assign(**{name: special.ndtr(z[name].to_numpy()) for name in z.columns[-3:]})
 
     def predict(
-        self, data: Any = None, random_seed: Any = None, *, new_groups: str = "error"
+        self,
+        data: Any = None,
+        random_seed: Any = None,
+        *,
+        new_groups: str = "error",
+        given: Any = None,
     ) -> xr.DataArray:
         """Draw a new response for each row under each posterior draw.
+
+        Under ``ar()`` or ``track()``, rows that say whose they are, and when, get correlated paths.
 
         Returns
         -------
         xarray.DataArray
             With dimensions ``(chain, draw, __obs__)``.
         """
-        frame = self._rows(data, new_groups, "response")
-        drawn = tables.draws_of(
-            self._posterior, frame, quantities.responses(random_seed), new_groups
-        )
+        own, frame, choice, known = asked = self._asked(data, new_groups, "response", given)
+        visits.require_earlier(asked)
+        values = conditioning.responses(own, frame, random_seed, choice, given=known)
+        drawn = own.labelled(values, tables.row_labels(frame))
         return drawn.rename(self._design.response.column)
 
     def harmonise(self, data: Any = None, *, new_groups: str = "error") -> pd.Series:
@@ -436,7 +439,9 @@ class Fit:
             self._request(data, of, by, new_groups, summary, ci_prob), variable, ratio
         )
 
-    def log_score(self, data: Any = None, *, new_groups: str = "error") -> pd.Series:
+    def log_score(
+        self, data: Any = None, *, new_groups: str = "error", given: Any = None
+    ) -> pd.Series:
         """Give the log of each row's posterior mean density, or probability if it is not exact.
 
         Returns
@@ -444,8 +449,8 @@ class Fit:
         pandas.Series
             Not multiplied by any weights.
         """
-        frame = self._rows(data, new_groups, "observed")
-        scores = tables.log_score(self._posterior, frame, new_groups, weighted=False)
+        own, frame, choice, known = self._asked(data, new_groups, "observed", given)
+        scores = tables.log_score(own, frame, choice, weighted=False, given=known)
         return pd.Series(scores, frame.index, name="log_score")
 
     def evaluate(
@@ -473,6 +478,8 @@ class Fit:
     def loo(self) -> az.ELPDData:
         """Estimate leave-one-out accuracy by Pareto-smoothed importance sampling.
 
+        Under ``ar()`` or ``track()``, each row is scored given its person's other rows.
+
         Returns
         -------
         arviz.ELPDData
@@ -488,7 +495,8 @@ class Fit:
         k : int, default 10
             The number of folds, or of groups if there are fewer.
         group_by : str or array_like, optional
-            Leave out whole groups of this column. Their effects are integrated out.
+            Leave out whole groups of this column. Their effects are integrated out. Under
+            ``ar()`` or ``track()``, whole people are scored jointly.
         **options
             For `Model.fit`. ``random_seed`` also sets the folds, and is 0 by default so that
             fits of the same rows share them.
@@ -528,6 +536,9 @@ class Fit:
         probs: float | Sequence[float] = quantities.CENTILES,
         bands: int = 4,
         new_groups: str = "error",
+        gains: bool = False,
+        group: str | None = None,
+        time: str | None = None,
     ) -> pd.DataFrame:
         """Check centile coverage and the z-scores' moments.
 
@@ -540,6 +551,11 @@ class Fit:
         probs : sequence of float
         bands : int, default 4
         new_groups : str, default "error"
+        gains : bool, default False
+            Check the scores of `zgain`: by visit, unless there is ``by``; and their lag-1
+            correlation.
+        group, time : str, optional
+            As for `zgain`. They imply ``gains``.
 
         Returns
         -------
@@ -548,6 +564,11 @@ class Fit:
             95% range (``lower``, ``upper``) under a true model, and whether it is ``within``.
         """
         shares = quantities.shares_and_scores(probs, None)[1]
+        if gains or group or time:
+            own = self._posterior, self._training, data, (group, time), new_groups, None
+            frame, order, limits = visits.gains(*own)
+            labels = _bands(self, data, frame, by, bands)
+            return workflow.calibration.of_gains(limits, order, labels, shares)
         _, limits, weights, labels = scored(self, data, by, bands, new_groups)
         return workflow.calibration.table(
             workflow.calibration.Sample.of(limits, weights), labels, shares
@@ -571,6 +592,7 @@ class Fit:
         )
         frame = self._rows(data, "population", "observed")
         design, before = self._design, self._sampled
+        visits.require_one_row_each(design.serial if design.groups else None, frame)
         trained = (
             [posterior.repeats.digests(design, self._training.frame)] if self._training else []
         )
@@ -582,6 +604,42 @@ class Fit:
             unadapted=before.of_training if self._training else None,
             absorbed=np.vstack([before.absorbed, posterior.repeats.digests(design, frame)]),
         )
+        return fit_of(Contents(sampled, self._training, {}), self._is_loaded)
+
+    def follow(
+        self,
+        visits: Any,
+        group: str,
+        time: str,
+        *,
+        priors: Mapping[str, Any] | None = None,
+        new_groups: str = "error",
+        random_seed: Any = 0,
+        progressbar: bool = True,
+    ) -> Fit:
+        """Keep this chart, and learn from repeated visits how people move across it.
+
+        Parameters
+        ----------
+        visits : DataFrame
+            Several rows of each of some people. It needs no training rows.
+        group : str
+            The column that names people.
+        time : str
+            A column, or an expression such as "sqrt(age)".
+        priors : dict, optional
+            For ``track_shares`` and ``track_time``.
+        new_groups : {"error", "typical"}
+        random_seed : int or numpy.random.Generator, default 0
+        progressbar : bool, default True
+
+        Returns
+        -------
+        Fit
+            A new fit, with a ``track`` for `zgain` and ``given=``. It does not keep the visits.
+        """
+        options = {"priors": priors or {}, "random_seed": random_seed, "progressbar": progressbar}
+        sampled = workflow.following.follow(self._sampled, visits, group, time, new_groups, options)
         return fit_of(Contents(sampled, self._training, {}), self._is_loaded)
 
     def save(
@@ -661,11 +719,16 @@ def scored(
     fit: Fit, data: Any, by: str | None, bands: int, new_groups: str
 ) -> tuple[pd.DataFrame, np.ndarray, np.ndarray, Any]:
     """Return some rows, the predictive scores of their limits, their weights and their bands."""
-    frame, design, labels = fit._rows(data, new_groups, "observed"), fit._design, None
-    if by is not None:
-        is_factor = by in design.columns and design.columns[by].is_factor
-        labels = workflow.calibration.bands_of(fit._columns(by, data, frame)[by], bands, is_factor)
-    observed = design.response.observe(frame)
+    frame, design = fit._rows(data, new_groups, "observed"), fit._design
+    labels, observed = _bands(fit, data, frame, by, bands), design.response.observe(frame)
     scores, choice = quantities.limit_scores(observed), predictors.predictive_choice(new_groups)
     limits = predictors.by_row(fit._posterior, frame, scores, choice)
     return frame, limits, observed.weights, labels
+
+
+def _bands(fit: Fit, data: Any, frame: pd.DataFrame, by: str | None, count: int) -> Any:
+    """Return each row's band of a column, if one is named."""
+    if by is None:
+        return None
+    is_factor = by in fit._design.columns and fit._design.columns[by].is_factor
+    return workflow.calibration.bands_of(fit._columns(by, data, frame)[by], count, is_factor)

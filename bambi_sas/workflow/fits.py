@@ -11,7 +11,7 @@ import pandas as pd
 from bambi_sas import _messages, _threads
 from bambi_sas._progress import progress
 from bambi_sas.design.design import Design
-from bambi_sas.formula import frames
+from bambi_sas.formula import expressions, frames
 from bambi_sas.posterior.quantities import CENTILES
 from bambi_sas.storage import files, privacy
 from bambi_sas.storage import fits as storage
@@ -111,10 +111,13 @@ class Fits(Mapping[str, Fit]):
         data: Any,
         new_groups: str,
         options: tuple[Executor | None, bool],
+        extra: Names = None,
     ) -> pd.DataFrame:
         # Positions, because labels may repeat.
         rows = None if data is None else frames.as_pandas(data).reset_index(drop=True)
-        columns = self._each(functools.partial(_column, method, new_groups), rows, options)[0]
+        columns = self._each(functools.partial(_column, method, new_groups), rows, options, extra)[
+            0
+        ]
         if rows is not None:
             found = pd.DataFrame(columns, index=rows.index, columns=list(self), dtype=float)
             return found.set_axis(frames.as_pandas(data).index)
@@ -134,6 +137,20 @@ class Fits(Mapping[str, Fit]):
     ) -> pd.DataFrame:
         """Return each row's z-score, with a column for each outcome; NaN where it has none."""
         return self._wide(predictive_scores, data, new_groups, (executor, progressbar))
+
+    def zgain(
+        self,
+        data: Any = None,
+        *,
+        group: str | None = None,
+        time: str | None = None,
+        new_groups: str = "error",
+        executor: Executor | None = None,
+        progressbar: bool = True,
+    ) -> pd.DataFrame:
+        """Return each row's z-score given its person's earlier rows, with a column an outcome."""
+        method, extra = functools.partial(_gains, group=group, time=time), filter(None, [time])
+        return self._wide(method, data, new_groups, (executor, progressbar), extra)
 
     def harmonise(
         self,
@@ -198,12 +215,43 @@ class Fits(Mapping[str, Fit]):
         progressbar: bool = True,
     ) -> "Fits":
         """Return new fits that have learnt the groups in ``data``. See `Fit.adapt`."""
+        return self._refitted(Fit.adapt, data, random_seed, (executor, progressbar))
+
+    def follow(
+        self,
+        visits: Any,
+        group: str,
+        time: str,
+        *,
+        priors: Mapping[str, Any] | None = None,
+        new_groups: str = "error",
+        random_seed: Any = 0,
+        executor: Executor | None = None,
+        progressbar: bool = True,
+    ) -> "Fits":
+        """Return new fits that have each learnt a ``track`` from ``visits``. See `Fit.follow`."""
+        is_column = time in frames.as_pandas(visits).columns
+        extra = [
+            group,
+            *([time] if is_column else expressions.variables(expressions.read(time)[1])),
+        ]
+        method = functools.partial(
+            Fit.follow, group=group, time=time, priors=priors, new_groups=new_groups
+        )
+        return self._refitted(method, visits, random_seed, (executor, progressbar), extra)
+
+    def _refitted(
+        self,
+        method: Callable[..., Fit],
+        data: Any,
+        random_seed: Any,
+        options: tuple[Executor | None, bool],
+        extra: Names = None,
+    ) -> "Fits":
         drawn = int(np.random.default_rng(random_seed).integers(2**63))
         seed = random_seed if isinstance(random_seed, int) else drawn
-        call = functools.partial(Fit.adapt, random_seed=seed, progressbar=False)
-        fetches, failures = self._each(
-            call, frames.as_pandas(data), (executor, progressbar), keep=Shelf().keep
-        )
+        call = functools.partial(method, random_seed=seed, progressbar=False)
+        fetches, failures = self._each(call, frames.as_pandas(data), options, extra, Shelf().keep)
         return Fits(
             fetches, self.errors | {outcome: failure.cause for outcome, failure in failures.items()}
         )
@@ -275,3 +323,7 @@ def _column(
     if rows is not None and not len(rows):
         return None
     return method(fit, rows, new_groups=new_groups)
+
+
+def _gains(fit: Fit, rows: Any, **options: Any) -> pd.Series:
+    return fit.zgain(rows, **options)["estimate"]

@@ -206,7 +206,7 @@ def _file_name(
     rows = pd.util.hash_pandas_object(training.frame).to_numpy().tobytes()
     # What is learnt follows from the rest, and its last digits may differ between processors.
     asked = [storage.VERSION, design.formulas, design.response, design.links, design.names]
-    asked += [design.options, design.correlations]
+    asked += [design.options, design.correlations, design.serial and design.serial.given]
     asked += [
         [term.given for term in design.terms],
         [column.levels for column in design.columns.values()],
