@@ -18,7 +18,6 @@ SETS = {
     "ChickWeight": ("datasets", "log(weight)", "Time", "Chick", " + C(Diet):Time"),
     "Milk": ("nlme", "protein", "Time", "Cow", " + Diet"),
     "Soybean": ("nlme", "log(weight)", "Time", "Plot", " + Variety + C(Year)"),
-    "egsingle": ("mlmRev", "math", "year", "childid", ""),
 }
 FOLDS = 3
 

@@ -19,7 +19,8 @@ import numpy as np
 
 from bambi_sas.native import compiler, simd, tails
 
-LANES = 8
+# LLVM would unroll a loop over fewer, and then not vectorise it.
+LANES = 16
 # A *form* has each lane's three shares of the variance, and the inverses of its two time scales.
 LASTING, SMOOTH, ROUGH, SMOOTH_RATE, ROUGH_RATE, FORM = range(0, 6 * LANES, LANES)
 # The caller's: the time since the last visit, and the score's limits. With no limits a visit is

@@ -26,7 +26,7 @@ from bambi_sas.native.routines import call
 # The first places among the scores: open lower and upper limits, and one that padding may write to.
 _BELOW, _ABOVE, _SPARE, _FIRST_LIMIT = range(4)
 # A row costs about as much as this many independent ones.
-_COST = 6
+_COST = 4
 
 
 class Series(NamedTuple):

@@ -15,13 +15,14 @@ import numpy as np
 
 from bambi_sas.design import information, packed
 from bambi_sas.design.packed import Elements, Unpackable
-from bambi_sas.design.serial import Visits
+from bambi_sas.design.serial import SHARES, Visits
 from bambi_sas.design.terms import Constant
 from bambi_sas.engine import correlated
 from bambi_sas.engine.copula import Copula
 from bambi_sas.engine.likelihood import Likelihood
 from bambi_sas.engine.marginal import Factor, Marginal
 from bambi_sas.engine.priors import Pools, Singles
+from bambi_sas.engine.ridges import Ridges
 from bambi_sas.engine.rows import TrainingRows
 from bambi_sas.engine.transforms import Transform
 
@@ -117,6 +118,9 @@ def of_rows(
     followed = np.r_[0:0, *(rows.slices[term] for term in information.followed(design))]
     joints = [joint for block in sampled for joint in blocks[block].joints]
     transforms += [correlated.transform(joint, slices, a, followed) for joint in joints]
+
+    if SHARES in slices and design.serial:
+        transforms.insert(0, Ridges(slices[SHARES].start).transform)
 
     def variables(values: np.ndarray) -> dict[str, np.ndarray]:
         draws = {name: values[where] for name, where in slices.items()}
