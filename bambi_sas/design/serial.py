@@ -178,7 +178,8 @@ class Serial:
             return {"ar_time": Prior.of("LogNormal", mu=least + reach / 2, sigma=sd)}
         centres, sd = least + reach * np.array([0.75, 0.5]), max(1.0, reach / 3)
         return {
-            SHARES: Prior.of("Dirichlet", a=np.ones(len(_PARTS))),
+            # With a = 1, a share's log has so long a tail that chains mix slowly.
+            SHARES: Prior.of("Dirichlet", a=np.full(len(_PARTS), 2.0)),
             "track_time": Prior.of("LogNormal", mu=centres, sigma=sd),
         }
 
