@@ -27,6 +27,7 @@ from bambi_sas.native.routines import call
 _BELOW, _ABOVE, _SPARE, _FIRST_LIMIT = range(4)
 # A row costs about as much as this many independent ones.
 _COST = 4
+_NOWHERE = ByRow(np.empty((0, 0)))
 
 
 class Series(NamedTuple):
@@ -135,6 +136,7 @@ def log_copula(
     data: Layout,
     series: Series,
     by_person: ByRow,
+    by_limit: ByRow,
 ) -> None:
     """Add the copula's part. Its own inputs follow the coefficients."""
     gradients, coefficients = results.shape[1] > 1, regression.extended(inputs, more)
@@ -162,6 +164,8 @@ def log_copula(
         results[draw, 0] += totals.sum()
         if len(by_person.values):
             lanes.copy(by_person.values[draw], 0, totals, 0, by_person.values.shape[1])
+        if len(by_limit.values):
+            lanes.copy(by_limit.values[draw], 0, z, _FIRST_LIMIT, len(z) - _FIRST_LIMIT)
         if gradients:
             _add_form_gradient(results[draw, 1 + more.coefficients :], form, d_form)
             grad_coefficients = np.zeros(coefficients.shape[1])
@@ -213,8 +217,13 @@ class Copula(Likelihood):
         records = extension, data, series
         is_exact = rows.observed.is_exact
         exact = rows[np.flatnonzero(is_exact)].likelihood() if is_exact.any() else None
-        parts = (*(exact.parts if exact else ()), part(log_copula, *records, ByRow(table[:0])))
+        parts = (*(exact.parts if exact else ()), part(log_copula, *records, _NOWHERE, _NOWHERE))
         return cls(parts, rows, visits, ranks[order.argsort()], exact, records)
+
+    @property
+    def is_track(self) -> bool:
+        """Whether it is that of ``track()``, and not of ``ar()``."""
+        return self.rows.design.serial is not None and self.rows.design.serial.kind == "track"
 
     @property
     def work(self) -> int:
@@ -229,11 +238,17 @@ class Copula(Likelihood):
     def by_unit(self, inputs: np.ndarray) -> np.ndarray:
         """Return each person's term, as draws by people."""
         by_person = ByRow(np.zeros((len(inputs), self.people.max() + 1)))
-        part(log_copula, *self.records, by_person)(inputs, np.zeros((len(inputs), 1)))
+        part(log_copula, *self.records, by_person, _NOWHERE)(inputs, np.zeros((len(inputs), 1)))
         if self.exact:
             people = self.people[self.rows.observed.is_exact]
             np.add.at(by_person.values.T, people, self.exact.by_unit(inputs).T)
         return by_person.values
+
+    def scores(self, inputs: np.ndarray) -> np.ndarray:
+        """Return the normal score of each limit, as draws by limits. An exact row has one."""
+        by_limit = ByRow(np.empty((len(inputs), self.records[2].size - _FIRST_LIMIT)))
+        part(log_copula, *self.records, _NOWHERE, by_limit)(inputs, np.zeros((len(inputs), 1)))
+        return by_limit.values
 
     def weighted(self, weights: np.ndarray) -> "Copula":
         """Return the sum over the people whose weight is 1, and not 0."""

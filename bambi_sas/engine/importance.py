@@ -42,7 +42,7 @@ def resampled(
     """Return ``draws`` a chain, out of a run of the stand-in's ``density``."""
     points = density.inputs(np.vstack(run.draws))
     effects: dict[str, np.ndarray] = {}
-    tails = surrogate.Tails.of(points)
+    tails = stand_in.tails(points)
     excess = tails.excess(tails.rises(stand_in.exact, stand_in.cores), stand_in.function)
     if not excess < surrogate.MOST_EXCESS:
         return Resampled(None, 0.0, {})

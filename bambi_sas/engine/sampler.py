@@ -14,7 +14,8 @@ import numpy as np
 
 from bambi_sas import _messages, _threads
 from bambi_sas.design.blocks import Coords
-from bambi_sas.engine import importance, modes, nuts, retries, surrogate, target
+from bambi_sas.engine import importance, lags, modes, nuts, retries, surrogate, target
+from bambi_sas.engine.copula import Copula
 from bambi_sas.engine.density import Density
 from bambi_sas.engine.marginal import Factor, Marginal
 from bambi_sas.engine.retries import Attempt
@@ -140,7 +141,11 @@ class Sampler:
 
     def _by_surrogate(self, exact: Density) -> tuple[Sampled | None, np.ndarray | None]:
         """Return the posterior or, if no stand-in is close enough, None and a run's positions."""
-        stand_in = Surrogate.at_mode(exact, self.cores)
+        likelihood = exact.target.likelihood
+        if isinstance(likelihood, Copula) and likelihood.is_track and not lags.suits(likelihood):
+            return None, None
+        kind = lags.TrackSurrogate if lags.suits(likelihood) else Surrogate
+        stand_in = kind.at_mode(exact, self.cores)
         density, options = exact.with_likelihood(stand_in.function), self._options(exact)
         if self._is_near_normal(exact):
             result, positions = self._with_retries(self._attempt(density, options), stand_in)
@@ -161,7 +166,7 @@ class Sampler:
                 # So poor a stand-in's draws would only mislead the exact sampler.
                 return None, None
             density = refine(exact.with_likelihood(stand_in.function), pilot, self.cores)
-            own = options | {"exact_normal_trajectory": bool(stand_in.kept.parts)}
+            own = options | {"exact_normal_trajectory": bool(stand_in.kept_rows)}
             attempt = self._attempt(density, own, stand_in.kept_rows)
             attempt = replace(attempt, **self._lengths(stand_in, turn))
             result, positions = self._with_retries(attempt, stand_in)
@@ -173,14 +178,14 @@ class Sampler:
         """Return how much longer the chains are than was asked, and how much of that is weighed."""
         exact, inputs = stand_in.exact, len(stand_in.steps)
         weighed = math.ceil(importance.FAIR_SHARE * math.exp((1 + turn) * stand_in.variance))
-        weighed = min(max(weighed, 1 + turn * (not stand_in.kept.parts)), _MOST_WEIGHED)
+        weighed = min(max(weighed, 1 + turn * (not stand_in.kept_rows)), _MOST_WEIGHED)
         if isinstance(exact, Marginal):
             effects = (
                 exact.factor.size * exact.factor.k * self.settings.draws * self.settings.chains
             )
             weighed = max(min(weighed, int(_MOST_SPARE_EFFECTS / effects)), 1)
         # Thinning makes the draws nearly independent, and costs little beside very many rows.
-        is_cheap = self.is_pooled and exact.work >= 8 * inputs**2 and not stand_in.kept.parts
+        is_cheap = self.is_pooled and exact.work >= 8 * inputs**2 and not stand_in.kept_rows
         return {"length": max(weighed, 2 if is_cheap else 1), "weighed": weighed}
 
     def _attempt(self, density: Density, options: dict[str, Any], rows: int = 0) -> Attempt:

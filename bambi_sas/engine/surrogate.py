@@ -50,7 +50,8 @@ class Quadratic(NamedTuple):
 
 
 @simd.summing
-def _quadratic(inputs: np.ndarray, results: np.ndarray, form: Quadratic) -> None:
+def add_quadratic(inputs: np.ndarray, results: np.ndarray, form: Quadratic) -> None:
+    """Add a quadratic, as `likelihood.part` describes."""
     work = np.empty((2, len(form.centre)))
     back, gradient = work[0], work[1]
     for draw in range(len(inputs)):
@@ -154,16 +155,25 @@ class Surrogate:
     @classmethod
     def at_mode(cls, density: Density, cores: int) -> "Surrogate":
         """Expand the likelihood of a density whose axes make it near a standard normal."""
-        exact, small = density.target.likelihood, 1e-3 * np.eye(density.size)
+        exact, steps = density.target.likelihood, cls.steps_of(density)
         assert isinstance(exact, RowLikelihood | Marginal | Copula)
-        steps = np.linalg.qr((density.inputs(small) - density.inputs(-small)) / 2e-3, mode="r")
-        stencil = Stencil.of(exact, density.inputs(small[:1] * 0)[0], steps, cores)
+        stencil = Stencil.of(exact, density.inputs(np.zeros((1, density.size)))[0], steps, cores)
         return cls(exact, stencil.quadratic(Likelihood(())), steps, cores)
+
+    @staticmethod
+    def steps_of(density: Density) -> np.ndarray:
+        """Return triangular steps in the inputs, of one unit of a density's axes."""
+        small = 1e-3 * np.eye(density.size)
+        return np.linalg.qr((density.inputs(small) - density.inputs(-small)) / 2e-3, mode="r")
+
+    def tails(self, points: np.ndarray) -> Tails:
+        """Return the steps by which to check it far from some draws of the inputs."""
+        return Tails.of(points)
 
     @cached_property
     def function(self) -> Likelihood:
         """The compiled stand-in."""
-        return self.kept + self.bend + Likelihood((part(_quadratic, self.form),))
+        return self.kept + self.bend + Likelihood((part(add_quadratic, self.form),))
 
     @property
     def kept_rows(self) -> int:
