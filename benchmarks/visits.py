@@ -52,9 +52,9 @@ def held_out(name: str, kind: str) -> dict[str, Any]:
     }
 
 
-def cohort(people: int, is_regular: bool) -> pd.DataFrame:
+def cohort(people: int, is_regular: bool, seed: int = cases.SEED) -> pd.DataFrame:
     """Simulate five visits of each person, at the same ages or at their own."""
-    rng = np.random.default_rng(cases.SEED)
+    rng = np.random.default_rng(seed)
     age = 2.0 * np.arange(5) + (0 if is_regular else 2) * rng.uniform(size=(people, 5))
     gaps = np.abs(age[:, None] - age[..., None])
     x = np.sqrt(3) * gaps / 5
@@ -68,7 +68,7 @@ def speed(people: int, is_regular: bool) -> dict[str, float]:
     """Time the same rows as independent, and with each kind of dependence."""
     rows, found = cohort(people, is_regular), {}
     for kind in ("", "ar", "track"):
-        formulas = ["y ~ s(age, k=5)" + f" + {kind}(age, gr=id)" * bool(kind), "sigma ~ age"]
+        formulas = ["y ~ s(age)" + f" + {kind}(age, gr=id)" * bool(kind), "sigma ~ s(age)"]
         brm(formulas, rows[:2500], draws=50, chains=1)
         fit, found[kind or "independent"] = timed(lambda own=formulas: brm(own, rows))
         found[f"{kind} clean"] = not fit.diagnostics.problems

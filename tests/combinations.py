@@ -44,6 +44,7 @@ class Case:
     wrapper: str
     groups: str
     new_groups: str
+    serial: str = ""
 
     @classmethod
     def drawn(cls, seed):
@@ -57,7 +58,9 @@ class Case:
         transform, recording = "y" if family == "beta" else transform, pick(RECORDINGS)
         hurdle = rng.uniform() < 0.35 and recording not in ("floor", "scale", "fine scale")
         groups, new_groups = pick(GROUPS), pick(["error", "population", "typical", "sample"])
-        return cls(seed, family, transform, hurdle, recording, pick(WRAPPERS), groups, new_groups)
+        wrapper, serial = pick(WRAPPERS), pick(["", "ar", "track"])
+        serial = "" if hurdle or wrapper == "weighted" else serial
+        return cls(seed, family, transform, hurdle, recording, wrapper, groups, new_groups, serial)
 
     def model(self):
         """Return the model, of rows that are recorded as the case says."""
@@ -95,6 +98,9 @@ class Case:
         if self.hurdle:
             data.loc[data.index % 4 == 1, ["y", "status"]] = 0, "none"
         location, others = GROUPS[self.groups]
+        if self.serial:
+            location += f" + {self.serial}(x, gr=id)"
+            data = data.assign(id=np.arange(len(data)) % 48)
         formulas = [f"{left} ~ x{location}", *[f"hu ~ x{others}"] * self.hurdle]
         formulas += [f"{name} ~ x{others}" for name in list(FAMILIES[self.family].roles)[1:2]]
         return sas.Model(sas.bf(*formulas), data.assign(y=data.y * unit), self.family)
@@ -110,7 +116,10 @@ def made_up_fit(model, seed):
         term = terms.get(name) or terms.get(name.removesuffix("_sigma"))
         unit = 0.3 * design.information[term.parameter] ** -0.5 if term else 1
         unit = min(unit, 0.2) if term and term.parameter != "mu" else unit
-        if name not in terms:
+        if design.serial and name in design.serial.labels:
+            values = np.exp(0.2 * noise)
+            values = values / values.sum(axis=-1, keepdims=True) if "shares" in name else values
+        elif name not in terms:
             values = unit * np.exp(0.2 * noise) if term else np.tanh(0.05 * noise - 0.25)
         else:
             values = term.default.args.get("mu", 0) + 0.3 * unit * noise
@@ -140,6 +149,23 @@ def check(case, is_sampled=False):
             drawn = fit.predict(copies, 0, **options).to_numpy().reshape(100, 2, COPIES)
         _check_means_and_averages(fit, rows, drawn, options)
         _check_saving(fit, rows, options)
+        if case.serial:
+            _check_given(fit, rows.assign(g=[1, 2], id=[0, 1]))
+
+
+def _check_given(fit, rows):
+    earlier = rows.assign(x=rows.x - 0.2)
+    earlier["y"] = fit.centiles(earlier, 0.85)["estimate"]
+    copies, given = (
+        x.loc[x.index.repeat(COPIES)].assign(id=range(2 * COPIES)) for x in (rows, earlier)
+    )
+    drawn = fit.predict(copies, 0, given=given).to_numpy().reshape(100, 2, COPIES)
+    _check_centiles_and_scores(fit, rows, drawn, {"given": earlier})
+    means, sds = fit.mean(rows, summary=False, given=earlier)[0].to_numpy(), drawn.std(axis=(0, 2))
+    assert not np.isnan(means).any()
+    if np.isfinite(means).all() and np.all(np.ptp(drawn, axis=(0, 2)) < 15 * sds):
+        errors = (means.mean(axis=0) - drawn.mean(axis=(0, 2))) / sds
+        assert np.all(np.abs(errors) < 0.045), f"given mean: {errors} SDs out"
 
 
 def _assert_share(found, expected, count, what):

@@ -11,7 +11,7 @@ from scipy import special, stats
 import bambi_sas as sas
 from bambi_sas.bridge.model import parts_of
 from bambi_sas.design.training import columns_of
-from bambi_sas.engine import fitting
+from bambi_sas.engine import fitting, lags
 from bambi_sas.engine.rows import TrainingRows
 
 SHARES, TIMES = np.array([0.3, 0.35, 0.25, 0.1]), np.array([4.0, 1.5])
@@ -144,6 +144,33 @@ def test_a_fit_finds_the_truth_and_prints_it(fit):
     t = np.array([0, 0.5, 2, 6])
     found = np.array([correlations(t, d["track_shares"], d["track_time"])[0, 1:] for d in draws])
     assert np.all(np.abs(found.mean(axis=0) - correlations(t)[0, 1:]) < 3 * found.std(axis=0))
+
+
+@pytest.mark.parametrize("left", ["log(y)", "bounded(log(capped), ub=7)"])
+def test_a_tracks_surrogate_agrees_with_the_exact_sampler(left):
+    data = people(450, 11).assign(capped=lambda d: d.y.clip(upper=7))
+    options = {"family": "gaussian", "max_treedepth": 7}
+    quick, exact = (
+        brm(f"{left} ~ t + track(t, gr=id)", data, surrogate=each, **options)
+        for each in (True, False)
+    )
+    assert quick.idata.posterior.attrs["surrogate_share"] > 0.5
+    found, expected = quick.summary(), exact.summary()
+    assert np.all(np.abs(found["mean"] - expected["mean"]) < 0.2 * expected["sd"])
+    np.testing.assert_allclose(found["sd"], expected["sd"], rtol=0.25)
+
+
+def test_weights_by_regression_are_close_to_the_exact_ones(monkeypatch):
+    errors, all_gaps = [], lags.TrackSurrogate.all_gaps
+
+    def compared(stand_in, points, first):
+        found = all_gaps(stand_in, points, first)
+        errors.append(found[-300:] - stand_in.gaps(points[-300:])[:, 0])
+        return found
+
+    monkeypatch.setattr(lags.TrackSurrogate, "all_gaps", compared)
+    fit = brm("log(y) ~ t + track(t, gr=id)", people(5000, 12), family="gaussian")
+    assert not fit.diagnostics.problems and 0 < np.std(errors) < 0.1
 
 
 def conditional(fit, index, rows, known):
@@ -309,8 +336,9 @@ def test_many_outcomes_follow_and_gain(visits):
     assert gains["w"].isna().equals(two(visits)["w"].isna())
 
 
-def test_given_serves_group_effects_too(visits, child):
-    fit = brm("log(y) ~ t + (1|id)", visits, family="gaussian")
+@SHORT
+def test_given_serves_group_effects_too(visits, child, fit):
+    tracked, fit = fit, brm("log(y) ~ t + (1|id)", visits, family="gaussian")
     gain = fit.zgain(child, group="id", time="t")["estimate"].iloc[-1]
     # A person in the training rows is taken as new.
     for name in ("new", "p3"):
@@ -318,6 +346,9 @@ def test_given_serves_group_effects_too(visits, child):
         assert fit.zscores(rows[4:], given=rows[:4])["estimate"].item() == pytest.approx(
             gain, abs=0.04
         )
+    options = {"group_by": "id", "chains": 1, "draws": 100, "progressbar": False}
+    with pytest.raises(ValueError, match="one by one"):
+        sas.compare({"lines": fit.kfold(2, **options), "track": tracked.kfold(2, **options)})
     table = fit.calibration(group="id", time="t").set_index(["band", "statistic"])["observed"]
     assert table["all", "lag-1 correlation"] > 0.1
 

@@ -119,6 +119,11 @@ class Design:
         usual = LINKS[self.roles[parameter].link]
         return usual if parameter in self.constants else self.links[parameter]
 
+    @property
+    def has_usual_links(self) -> bool:
+        """Whether the family's parameters have the links that its kernels expect."""
+        return all(self.link(name) == LINKS[role.link] for name, role in self.family.roles.items())
+
     def terms_of(self, parameter: str) -> list[Term]:
         """Return one parameter's terms."""
         return [term for term in self.terms if term.parameter == parameter]

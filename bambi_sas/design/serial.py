@@ -176,7 +176,7 @@ class Serial:
         if self.kind == "ar":
             sd = max(1.5, reach / 2)
             return {"ar_time": Prior.of("LogNormal", mu=least + reach / 2, sigma=sd)}
-        centres, sd = least + reach * np.array([0.75, 0.5]), max(1.0, reach / 3)
+        centres, sd = least + reach * np.array([0.75, 0.5]), max(0.75, reach / 3)
         return {
             # With a = 1, a share's log has so long a tail that chains mix slowly.
             SHARES: Prior.of("Dirichlet", a=np.full(len(_PARTS), 2.0)),

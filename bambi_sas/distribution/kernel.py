@@ -1,7 +1,7 @@
 """Kernels of the sinh-arcsinh and the normal. ``native.lanes`` says what a kernel is.
 
 A *density* kernel gives the log density. A *tail* kernel gives the log probability beyond ``Y``,
-on the ``SIDE`` where that is small: 1 above and -1 below.
+on the ``SIDE`` where that is small: 1 above and -1 below. A *score* kernel gives its normal score.
 """
 
 import math
@@ -107,6 +107,27 @@ def sinh_arcsinh_lone_score(work: np.ndarray, rows: int, gradients: bool) -> Non
     sinh_arcsinh_score(work, rows, gradients)
 
 
+@simd.inlined
+def _score_slopes(work: np.ndarray, i: int, d_w: float) -> None:
+    """Fill in a row's gradients, given that in the ``w`` of `_angle`."""
+    u, delta, d_stretched = work[_U + i], work[_DELTA + i], d_w / work[_ROOT + i]
+    work[D_MU + i] = -d_stretched * work[_PRECISION + i] * delta
+    work[D_LOG_SIGMA + i] = -d_stretched * delta * u
+    work[D_EPS + i] = d_w
+    work[D_LOG_DELTA + i] = delta * (d_w * work[_STRETCHED + i] - d_stretched * u)
+
+
+@simd.strict
+def sinh_arcsinh_sloped_score(work: np.ndarray, rows: int, gradients: bool) -> None:
+    """Give the normal score, from the parameters that the density takes."""
+    _angle(work, rows)
+    for i in range(rows):
+        exp_w = work[_EXP_W + i]
+        work[OUT + i] = 0.5 * (exp_w - 1.0 / exp_w)
+        if gradients:
+            _score_slopes(work, i, exp_w - work[OUT + i])
+
+
 @simd.strict
 def sinh_arcsinh_tail(work: np.ndarray, rows: int, gradients: bool) -> None:
     """Give the log of the smaller tail."""
@@ -119,13 +140,7 @@ def sinh_arcsinh_tail(work: np.ndarray, rows: int, gradients: bool) -> None:
     for i in range(rows):
         work[OUT + i] = work[LOG_TAIL + i]
         if gradients:
-            u, delta = work[_U + i], work[_DELTA + i]
-            d_w = -work[SIDE + i] * work[RATE + i] * _root(work[DEPTH + i])
-            d_stretched = d_w / work[_ROOT + i]
-            work[D_MU + i] = -d_stretched * work[_PRECISION + i] * delta
-            work[D_LOG_SIGMA + i] = -d_stretched * delta * u
-            work[D_EPS + i] = d_w
-            work[D_LOG_DELTA + i] = delta * (d_w * work[_STRETCHED + i] - d_stretched * u)
+            _score_slopes(work, i, -work[SIDE + i] * work[RATE + i] * _root(work[DEPTH + i]))
 
 
 @simd.strict
@@ -198,6 +213,15 @@ def normal(work: np.ndarray, rows: int, gradients: bool) -> None:
         work[OUT + i] = -0.5 * z * z - work[LOG_SIGMA + i] - HALF_LOG_2PI if in_range else -math.inf
         work[D_MU + i] = z * precision
         work[D_LOG_SIGMA + i] = z * z - 1.0
+
+
+@simd.strict
+def normal_score(work: np.ndarray, rows: int, gradients: bool) -> None:
+    """Give the normal score."""
+    for i in range(rows):
+        precision = simd.exp(-work[LOG_SIGMA + i])
+        work[OUT + i] = z = (work[Y + i] - work[MU + i]) * precision
+        work[D_MU + i], work[D_LOG_SIGMA + i] = -precision, -z
 
 
 @simd.strict

@@ -24,9 +24,11 @@ from bambi_sas.native.lanes import BLOCK, FIRST, OUT, SIDE, SLOPE, STEP, Y
 from bambi_sas.native.routines import call
 
 # The first places among the scores: open lower and upper limits, and one that padding may write to.
-_BELOW, _ABOVE, _SPARE, _FIRST_LIMIT = range(4)
+_BELOW, _ABOVE, _SPARE = range(3)
 # A row costs about as much as this many independent ones.
 _COST = 4
+# What is enough to find the mode roughly: rows, rows for each coefficient, and people.
+_ROUGH_ROWS, _ROUGH_ROWS_EACH, _ROUGH_PEOPLE = 5000, 100, 200
 _NOWHERE = ByRow(np.empty((0, 0)))
 
 
@@ -44,6 +46,8 @@ class Series(NamedTuple):
         Which limits each visit has.
     size, longest : int
         The numbers of limits, and of visits in the first bundle.
+    are_tails : bool
+        Whether the layout's kernels give log tails, and not normal scores.
     """
 
     limits: np.ndarray
@@ -53,6 +57,7 @@ class Series(NamedTuple):
     places: np.ndarray
     size: int
     longest: int
+    are_tails: bool
 
 
 @simd.strict
@@ -150,7 +155,10 @@ def log_copula(
             regression.fill_known(work, block, data)
             regression.fill_predictors(work, coefficients[draw], block, more.parameters, data)
             call(data.kernels[header[layout.KIND]], work, rows, gradients)
-            _to_scores(work, rows, series.sides[block])
+            if series.are_tails:
+                _to_scores(work, rows, series.sides[block])
+            for i in range(0 if series.are_tails else rows):
+                work[SIDE + i] = 1.0
             for i in range(rows):
                 if work[OUT + i] == work[OUT + i]:
                     z[series.limits[block, i]] = work[OUT + i]
@@ -165,7 +173,7 @@ def log_copula(
         if len(by_person.values):
             lanes.copy(by_person.values[draw], 0, totals, 0, by_person.values.shape[1])
         if len(by_limit.values):
-            lanes.copy(by_limit.values[draw], 0, z, _FIRST_LIMIT, len(z) - _FIRST_LIMIT)
+            lanes.copy(by_limit.values[draw], 0, z, 0, len(z))
         if gradients:
             _add_form_gradient(results[draw, 1 + more.coefficients :], form, d_form)
             grad_coefficients = np.zeros(coefficients.shape[1])
@@ -188,6 +196,8 @@ class Copula(Likelihood):
     visits : Visits
     people : ndarray, shape (rows,)
         Each row's person, numbered from the one with most visits.
+    places : ndarray, shape (rows, 2)
+        Of each row's limits, among the scores.
     exact : RowLikelihood or None
         Of the rows that have a density.
     records : tuple
@@ -197,6 +207,7 @@ class Copula(Likelihood):
     rows: TrainingRows
     visits: Visits
     people: np.ndarray
+    places: np.ndarray
     exact: RowLikelihood | None
     records: tuple[Extension, Layout, Series]
 
@@ -213,12 +224,21 @@ class Copula(Likelihood):
         table = np.zeros((starts[-1], LANES))
         pairs = np.tile(np.array([[_BELOW], [_ABOVE]], np.uint32), (starts[-1], 1, LANES))
         table[at, ranks % LANES], pairs[at, :, ranks % LANES] = gaps, places[order]
-        series = Series(limits, sides, starts, table, pairs, places.max() + 1, starts[1])
+        series = Series(
+            limits,
+            sides,
+            starts,
+            table,
+            pairs,
+            places.max() + 1,
+            starts[1],
+            not _has_score_kernel(rows),
+        )
         records = extension, data, series
         is_exact = rows.observed.is_exact
         exact = rows[np.flatnonzero(is_exact)].likelihood() if is_exact.any() else None
         parts = (*(exact.parts if exact else ()), part(log_copula, *records, _NOWHERE, _NOWHERE))
-        return cls(parts, rows, visits, ranks[order.argsort()], exact, records)
+        return cls(parts, rows, visits, ranks[order.argsort()], places, exact, records)
 
     @property
     def is_track(self) -> bool:
@@ -244,16 +264,43 @@ class Copula(Likelihood):
             np.add.at(by_person.values.T, people, self.exact.by_unit(inputs).T)
         return by_person.values
 
-    def scores(self, inputs: np.ndarray) -> np.ndarray:
-        """Return the normal score of each limit, as draws by limits. An exact row has one."""
-        by_limit = ByRow(np.empty((len(inputs), self.records[2].size - _FIRST_LIMIT)))
+    def some(self, coefficients: int) -> "Copula":
+        """Return the sum over enough people to find the mode roughly; itself, if they are few."""
+        people = np.arange(self.people.max() + 1)
+        step = len(self.people) // max(_ROUGH_ROWS, _ROUGH_ROWS_EACH * coefficients)
+        step = min(step, len(people) // _ROUGH_PEOPLE)
+        return self if step < 2 else self.weighted(people % step == 0)
+
+    def scores(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's normal score and its error's variance, as draws by rows.
+
+        An interval becomes the noisy measurement that would leave a score the same two moments.
+        """
+        by_limit = ByRow(np.empty((len(inputs), self.records[2].size)))
         part(log_copula, *self.records, _NOWHERE, by_limit)(inputs, np.zeros((len(inputs), 1)))
-        return by_limit.values
+        z, is_interval = by_limit.values[:, self.places[:, 0]], ~self.rows.observed.is_exact
+        low, high = (by_limit.values[:, end] for end in self.places[is_interval].T)
+        log_mass, errors = special.log_mass(low, high) + tails.HALF_LOG_2PI, np.zeros(z.shape)
+        at_low, at_high = (np.exp(-(end**2) / 2 - log_mass) for end in (low, high))
+        mean = at_low - at_high
+        told = mean**2 + np.nan_to_num(high * at_high) - np.nan_to_num(low * at_low) + 1e-9
+        z[:, is_interval], errors[:, is_interval] = mean / told, 1 / told - 1
+        return z, errors
 
     def weighted(self, weights: np.ndarray) -> "Copula":
         """Return the sum over the people whose weight is 1, and not 0."""
         kept = np.flatnonzero(weights[self.people])
         return Copula.of(self.rows[kept], self.visits.taken(kept))
+
+
+def _has_own_tails(rows: TrainingRows) -> bool:
+    """Say whether the rows' law is the family's, with no fold or truncation."""
+    bounds = [rows.observed.floor, rows.observed.ceiling]
+    return not (rows.design.response.folds or np.isfinite(bounds).any())
+
+
+def _has_score_kernel(rows: TrainingRows) -> bool:
+    return bool(rows.design.family.score) and rows.design.has_usual_links and _has_own_tails(rows)
 
 
 def _limits(rows: TrainingRows) -> tuple[np.ndarray, Extension, Layout, np.ndarray, np.ndarray]:
@@ -271,7 +318,7 @@ def _limits(rows: TrainingRows) -> tuple[np.ndarray, Extension, Layout, np.ndarr
     places[observed.is_exact, 1] = places[observed.is_exact, 0]
     own = np.nonzero(is_closed)[0]
     values, limits = np.column_stack([observed.lower, observed.upper])[is_closed], places[is_closed]
-    if folds or np.isfinite([observed.floor, observed.ceiling]).any():
+    if not _has_own_tails(rows):
         # No kernel has these tails, so each is the probability of an interval.
         sides, both = np.repeat([-1.0, 1.0], len(own)), rows[np.tile(own, 2)]
         lower, upper = (
@@ -284,7 +331,11 @@ def _limits(rows: TrainingRows) -> tuple[np.ndarray, Extension, Layout, np.ndarr
     else:
         sides, each = np.zeros(len(own)), rows[own]
         each = replace(each, observed=replace(each.observed, lower=values))
-        kinds = [Kind(np.arange(len(own)), 1, kernel_of(rows.design, is_tail=True))]
+        if _has_score_kernel(rows):
+            kernel = lanes.routine_of(rows.design.family.score)
+        else:
+            kernel = kernel_of(rows.design, is_tail=True)
+        kinds = [Kind(np.arange(len(own)), 1, kernel)]
     extension, effects = each.extension()
     data = layout.lay_out(effects, kinds, each.known, rows.size)
     limits = np.where(data.order >= 0, limits[data.order], _SPARE).astype(np.uint32)

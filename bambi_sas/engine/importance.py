@@ -25,7 +25,7 @@ _EVEN_SHARE = 0.85
 FAIR_SHARE = 0.6
 # Weights are left out if their logs' SD is mild, and if so many draws show that they can move no
 # estimate by so many SDs. Fewer draws must show it by a wider margin.
-_MILD, _TRIALS = 0.25, ((64, 0.03), (256, 0.06))
+_MILD, _TRIALS = 0.25, ((64, 0.03), (256, surrogate.NEGLIGIBLE))
 
 
 class Resampled(NamedTuple):
@@ -53,8 +53,8 @@ def resampled(
         order = rng.permutation(len(points))
         gaps, is_negligible = _trial(stand_in, points[order])
         if is_negligible:
-            return Resampled(run.thinned(len(run.draws[0]) // draws), np.exp(-gaps.var()), {})
-        log_weights = np.append(gaps, stand_in.gaps(points[order[len(gaps) :]]))[order.argsort()]
+            return Resampled(run.thinned(len(run.draws[0]) // draws), np.exp(-gaps[:, 0].var()), {})
+        log_weights = stand_in.all_gaps(points[order], gaps)[order.argsort()]
     weights = np.exp(log_weights - log_weights.max()).reshape(len(run.draws), -1)
     share = float(weights.mean() ** 2 / np.mean(weights**2))
     is_tame = share > _EVEN_SHARE or pareto.smooth(-log_weights[None])[1][0] < _MOST_K
@@ -78,25 +78,12 @@ def _taken(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 
 def _trial(stand_in: Surrogate, points: np.ndarray) -> tuple[np.ndarray, bool]:
-    """Return the log weights of the first few draws, and whether all can be left out."""
+    """Return the first few log weights, with gradients, and whether all can be left out."""
     gaps = np.empty((0, 1 + points.shape[1]))
     for count, negligible in _TRIALS:
         gaps = np.vstack([gaps, stand_in.gaps(points[len(gaps) : count], True)])
         if not gaps[:, 0].std() < _MILD:
             break
-        if _worst_shift(points[:count], gaps[:, 1:]) < negligible:
-            return gaps[:, 0], True
-    return gaps[:, 0], False
-
-
-def _worst_shift(points: np.ndarray, slopes: np.ndarray) -> float:
-    """Bound how far weights move anything that depends on one linear combination, in its SDs.
-
-    The bound is the SD of the part of the log weights that follows that combination. Their
-    ``slopes`` give it: it is the mean slope, and a third of the rest's variance, since what a
-    quadratic leaves is mostly cubic.
-    """
-    deviations = (points - points.mean(axis=0)) / np.sqrt(len(points))
-    mean = slopes.mean(axis=0)
-    rest = np.linalg.norm((slopes - mean) @ deviations.T, 2) ** 2 / len(points)
-    return float(np.sqrt(np.sum((deviations @ mean) ** 2) + rest / 3))
+        if stand_in.worst_shift(points[:count], gaps[:, 1:]) < negligible:
+            return gaps, True
+    return gaps, False

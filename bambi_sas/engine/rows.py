@@ -17,7 +17,6 @@ from bambi_sas.engine.likelihood import Likelihood, part
 from bambi_sas.native import lanes
 from bambi_sas.native.routines import Routine
 from bambi_sas.posterior.posterior import moved_intercepts
-from bambi_sas.response.links import LINKS
 from bambi_sas.response.observations import Observations
 
 
@@ -178,7 +177,7 @@ def _trimmed(row: np.ndarray, start: int) -> tuple[int, np.ndarray, float]:
 def kernel_of(design: Design, is_tail: bool) -> Routine:
     """Return the family's own kernel or, without one for these links, compile one from PyMC."""
     family, links = design.family, [design.link(name) for name in design.family.roles]
-    if family.kernels[is_tail] and links == [LINKS[role.link] for role in family.roles.values()]:
+    if family.kernels[is_tail] and design.has_usual_links:
         return lanes.routine_of(family.kernels[is_tail])
     from bambi_sas.graphs import kernels
 

@@ -41,6 +41,8 @@ _PILOT = {"chains": 2, "tune": 100, "draws": 40, "maxdepth": 6, "progress_bar": 
 # With more nodes a row than this, the exact sampler is quicker than the quadrature.
 _MOST_NODES = 200
 _MOST_WEIGHED = 6
+# From a rough mode: how often the stand-in may move, and the slope at which it has arrived.
+_MOST_MOVES, _NEAR_MODE = 4, 2.5
 # How many effects may wait to be resampled, beyond those of the draws that are wanted: 1.6 GB.
 _MOST_SPARE_EFFECTS = 2e8
 
@@ -80,22 +82,35 @@ class Sampler:
         """Return the posterior."""
         self.rng = np.random.default_rng(self.settings.random_seed)
         self.cores = int(self.settings.cores or _threads.all_cores())
-        started, result, pilot = time.perf_counter(), None, None
+        started, result = time.perf_counter(), None
         may_stand_in = self.settings.surrogate and bool(whole.transforms)
         with _threads.serial_blas(), np.errstate(all="ignore"):
             # A posterior that has collapsed has no curvature to match.
             with contextlib.suppress(np.linalg.LinAlgError):
                 result = self._by_marginal() if may_stand_in else None
             if result is None:
-                may_stand_in = may_stand_in and surrogate.may_pay(self.rows, whole.inputs)
-                most_dense = len(whole.start) if may_stand_in else MOST_DENSE
-                density, self.rivals = modes.best_of(Density(whole), self.cores, most_dense)
-                if may_stand_in:
-                    with contextlib.suppress(np.linalg.LinAlgError):
-                        result, pilot = self._by_surrogate(density)
-                result = result or self._exactly(density, pilot)
+                result = self._with_every_coefficient(whole, may_stand_in)
         seconds = time.perf_counter() - started
         return replace(result, facts={**result.facts, "sampling_time": seconds})
+
+    def _with_every_coefficient(self, whole: target.Target, may_stand_in: bool) -> Sampled:
+        exact = rough = whole.likelihood
+        may_stand_in = may_stand_in and surrogate.may_pay(self.rows, whole.inputs)
+        kind, result, pilot = lags.kind_for(exact) if may_stand_in else None, None, None
+        if kind and isinstance(exact, Copula):
+            rough = exact.some(whole.inputs)
+        density = Density(replace(whole, likelihood=rough))
+        density, self.rivals = modes.best_of(
+            density, self.cores, density.size if kind else MOST_DENSE
+        )
+        density = density.with_likelihood(exact)
+        if kind:
+            with contextlib.suppress(np.linalg.LinAlgError):
+                stand_in = kind.at_mode(density, self.cores, rough)
+                if rough is not exact:
+                    density, stand_in = self._at_true_mode(density, stand_in)
+                result, pilot = self._by_surrogate(density, stand_in)
+        return result or self._exactly(density, pilot)
 
     def _is_near_normal(self, density: Density) -> bool:
         is_simple = not (self.is_pooled or self.training.design.serial)
@@ -139,20 +154,30 @@ class Sampler:
         result = self._by_surrogate(density.with_likelihood(marginal))[0]
         return result and replace(result, facts={**result.facts, "integrated": factor.name})
 
-    def _by_surrogate(self, exact: Density) -> tuple[Sampled | None, np.ndarray | None]:
+    def _at_true_mode(self, exact: Density, stand_in: Surrogate) -> tuple[Density, Surrogate]:
+        """Move from the mode of a few people to everyone's, by climbing stand-ins."""
+        for _ in range(_MOST_MOVES):
+            quick = replace(exact.target, likelihood=stand_in.function, start=exact.axes.origin)
+            exact = exact.along(whiten(Density(quick), self.cores, exact.size).axes)
+            log_p, slopes = exact(np.zeros(exact.size))
+            if np.isfinite(log_p) and np.abs(slopes).max() < _NEAR_MODE:
+                break
+            stand_in = stand_in.at_mode(exact, self.cores)
+        return exact, replace(stand_in, steps=stand_in.steps_of(exact))
+
+    def _by_surrogate(
+        self, exact: Density, stand_in: Surrogate | None = None
+    ) -> tuple[Sampled | None, np.ndarray | None]:
         """Return the posterior or, if no stand-in is close enough, None and a run's positions."""
-        likelihood = exact.target.likelihood
-        if isinstance(likelihood, Copula) and likelihood.is_track and not lags.suits(likelihood):
-            return None, None
-        kind = lags.TrackSurrogate if lags.suits(likelihood) else Surrogate
-        stand_in = kind.at_mode(exact, self.cores)
+        stand_in = stand_in or Surrogate.at_mode(exact, self.cores)
         density, options = exact.with_likelihood(stand_in.function), self._options(exact)
+        options |= {key: max(options.get(key, 0), x) for key, x in stand_in.options.items()}
         if self._is_near_normal(exact):
             result, positions = self._with_retries(self._attempt(density, options), stand_in)
             if result is not None:
                 return result, None
         else:
-            positions = exact.axes.position(self._pilot(density, draws=120))
+            positions = exact.axes.position(self._pilot(density, draws=120, **stand_in.options))
         # A run that is refused has seen more of the tails, so it is the pilot of one more.
         first = exact.axes.coordinates(positions)
         for turn in range(2):
@@ -185,14 +210,18 @@ class Sampler:
             )
             weighed = max(min(weighed, int(_MOST_SPARE_EFFECTS / effects)), 1)
         # Thinning makes the draws nearly independent, and costs little beside very many rows.
-        is_cheap = self.is_pooled and exact.work >= 8 * inputs**2 and not stand_in.kept_rows
-        return {"length": max(weighed, 2 if is_cheap else 1), "weighed": weighed}
+        is_cheap = self.is_pooled and exact.work >= 8 * inputs**2 and not stand_in.kept.parts
+        return {
+            "length": max(weighed, 2 if is_cheap else 1),
+            "weighed": weighed,
+        }
 
     def _attempt(self, density: Density, options: dict[str, Any], rows: int = 0) -> Attempt:
         own = self.settings.nuts
-        return Attempt(
-            density, options | own, rows, own.get("maxdepth", _RETRY_DEPTH), density.target
-        )
+        options = options | own
+        if "mindepth" in options:
+            options["mindepth"] = min(options["mindepth"], options["maxdepth"] - 1)
+        return Attempt(density, options, rows, own.get("maxdepth", _RETRY_DEPTH), density.target)
 
     def _with_retries(
         self, attempt: Attempt, stand_in: Surrogate | None

@@ -7,7 +7,7 @@ normality); only the priors are not. NUTS then runs at a cost that ignores the r
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -31,6 +31,8 @@ _DEPTH, MOST_EXCESS = 3.0, 2.0
 _GOOD_VARIANCE, _GOOD_EXCESS = 0.16, 1.3
 # A unit whose own cubic term has this variance gives the weights a heavy tail.
 _ODD_VARIANCE = 0.03
+# Weights that can move no estimate by so many SDs are left out.
+NEGLIGIBLE = 0.06
 # The draws on which stand-ins are judged.
 _JUDGES = 80
 
@@ -143,6 +145,9 @@ class Surrogate:
         As a pilot showed them: that of the log weights, and the `Tails.excess`.
     """
 
+    # The settings of NUTS that it needs, at the least.
+    options: ClassVar[dict[str, Any]] = {}
+
     exact: RowLikelihood | Marginal | Copula
     form: Quadratic
     steps: np.ndarray
@@ -153,8 +158,11 @@ class Surrogate:
     excess: float = 0.0
 
     @classmethod
-    def at_mode(cls, density: Density, cores: int) -> "Surrogate":
-        """Expand the likelihood of a density whose axes make it near a standard normal."""
+    def at_mode(cls, density: Density, cores: int, rough: Likelihood | None = None) -> "Surrogate":
+        """Expand the likelihood of a density whose axes make it near a standard normal.
+
+        ``rough`` is the likelihood of some of the rows, from which a subclass may take curvatures.
+        """
         exact, steps = density.target.likelihood, cls.steps_of(density)
         assert isinstance(exact, RowLikelihood | Marginal | Copula)
         stencil = Stencil.of(exact, density.inputs(np.zeros((1, density.size)))[0], steps, cores)
@@ -220,6 +228,23 @@ class Surrogate:
         # Pilots see half of the variance. A refusal costs a run, and often the exact sampler.
         risk = np.clip(self.excess - _GOOD_EXCESS, 0, 1)
         return float(np.exp(min(2 * self.variance, 100)) * (1 + 5 * risk))
+
+    @staticmethod
+    def worst_shift(points: np.ndarray, slopes: np.ndarray) -> float:
+        """Bound how far weights move anything that depends on one linear combination, in its SDs.
+
+        The bound is the SD of the part of the log weights that follows that combination. The slopes
+        of the `gaps` give it: it is the mean slope, and a third of the rest's variance, since what
+        a quadratic leaves is mostly cubic.
+        """
+        deviations = (points - points.mean(axis=0)) / np.sqrt(len(points))
+        mean = slopes.mean(axis=0)
+        rest = np.linalg.norm((slopes - mean) @ deviations.T, 2) ** 2 / len(points)
+        return float(np.sqrt(np.sum((deviations @ mean) ** 2) + rest / 3))
+
+    def all_gaps(self, points: np.ndarray, first: np.ndarray) -> np.ndarray:
+        """Return each point's gap, given the `gaps` and their gradients at the ``first`` few."""
+        return np.append(first[:, 0], self.gaps(points[len(first) :]))
 
     def gaps(self, points: np.ndarray, gradients: bool = False) -> np.ndarray:
         """Return the exact log-likelihood less the stand-in's, as `likelihood.part` describes."""

@@ -63,6 +63,8 @@ class Family:
         From the parameters, on the scales of their usual links, to the NumPy distribution.
     kernels : tuple
         For the density and for a tail. One that is None is compiled from its PyMC graph.
+    score : callable, optional
+        A kernel for the normal score, if that is quicker than by way of the tail.
     support : tuple of float
     located : callable
         From the response to what the location describes.
@@ -74,6 +76,7 @@ class Family:
     roles: dict[str, Role]
     law: Callable[..., Law]
     kernels: tuple[Any, Any] = (None, None)
+    score: Any = None
     support: tuple[float, float] = (-math.inf, math.inf)
     located: Callable[[np.ndarray], np.ndarray] = np.asarray
     blurred: Callable[[Any, Any], Law] | None = None
@@ -113,12 +116,14 @@ FAMILIES = {
         {"mu": _MU, "sigma": _SCALE, "eps": _SKEW, "delta": _TAIL},
         SinhArcsinhLaw,
         kernels=(kernel.sinh_arcsinh, kernel.sinh_arcsinh_tail),
+        score=kernel.sinh_arcsinh_sloped_score,
         blurred=NormalLaw,
     ),
     "gaussian": Family(
         {"mu": _MU, "sigma": _SCALE},
         NormalLaw,
         kernels=(kernel.normal, kernel.normal_tail),
+        score=kernel.normal_score,
         blurred=NormalLaw,
     ),
     "t": Family(

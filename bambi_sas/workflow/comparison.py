@@ -30,6 +30,13 @@ def compare(fits: Mapping[str, Fit | az.ELPDData], method: str = "stacking") -> 
     for name, score in scores.items():
         if "digest" not in getattr(getattr(score, "elpd_i", None), "attrs", ()):
             raise ValueError(f"{name!r} must be a Fit, or the result of its loo() or kfold().")
+    ways = {score.elpd_i.attrs.get("scored"): name for name, score in scores.items()}
+    if {"jointly", "row by row"} <= set(ways):
+        raise ValueError(
+            f"{ways['jointly']!r} scores each person who was left out jointly, and "
+            f"{ways['row by row']!r} scores its groups' rows one by one. Compare them by loo(), "
+            "or by kfold() with no group_by."
+        )
     (first, reference), *others = ((name, score.elpd_i) for name, score in scores.items())
     for name, rows in others:
         if rows.attrs["digest"] == reference.attrs["digest"]:

@@ -168,14 +168,23 @@ def kfold(
         _messages.warn(f"{len(complaints)} of {k} refits had trouble. {complaints[0]}")
     by_row = _labeller(posterior, training)
     labelled = {name: by_row(result[name].to_numpy()) for name in ("elpd_i", "p_kfold_i")}
+    if are_people or (groups is not None and _leaves_out_groups(posterior, frame, groups)):
+        labelled["elpd_i"].attrs["scored"] = "jointly" if are_people else "row by row"
     return dataclasses.replace(result, n_samples=posterior.size, **labelled)
 
 
 def _keeps_people_whole(posterior: Posterior, frame: pd.DataFrame, groups: np.ndarray) -> bool:
     serial = posterior.design.copula
-    if serial is None or serial.group is None:
-        return False
-    return bool(pd.Series(groups).groupby(frame[serial.group].array).nunique().max() == 1)
+    return bool(serial and serial.group and _are_nested(frame[serial.group].array, groups))
+
+
+def _leaves_out_groups(posterior: Posterior, frame: pd.DataFrame, groups: np.ndarray) -> bool:
+    scope, groupings = posterior.design.scope(frame), posterior.design.groupings.values()
+    return any(_are_nested(grouping.groups(scope)[0], groups) for grouping in groupings)
+
+
+def _are_nested(inner: Any, outer: np.ndarray) -> bool:
+    return bool(pd.Series(outer).groupby(inner).nunique().max() == 1)
 
 
 def _group_codes(training: Training, group_by: Any) -> np.ndarray:
