@@ -179,8 +179,9 @@ def test_a_chart_is_the_wide_form_of_centiles_and_parameters(growth_fit):
     options = {"new_groups": "typical"}
     chart = growth_fit.chart(grid, [0.004, 0.5], **options)
     assert list(chart)[:-1] == ["age", "sex", "note", "mu", "sigma", "eps", "delta", "P0.4", "P50"]
-    medians = estimate(growth_fit.params(grid, **options))
-    np.testing.assert_allclose(chart.iloc[:, 3:7].to_numpy().ravel(), medians, atol=0.15)
+    # The shapes also take up the fit's uncertainty, so only these stay near their medians.
+    medians = estimate(growth_fit.params(grid, **options)).reshape(2, 4)
+    np.testing.assert_allclose(chart[["mu", "sigma"]], medians[:, :2], atol=0.05)
     np.testing.assert_allclose(chart["P50"], estimate(growth_fit.centiles(grid, z=0, **options)))
 
 

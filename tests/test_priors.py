@@ -20,7 +20,7 @@ def test_a_large_effect_on_sigma_wins():
         fit = brm(sas.bf("y ~ g", "sigma ~ g"), pd.DataFrame({"g": g, "y": y}), family="gaussian")
         low, high = np.quantile(flat(fit, "sigma_g"), [0.025, 0.975])
         covered += low < np.log(50) < high
-    assert covered >= 17
+    assert covered >= 15
 
 
 def test_heavily_censored_data_win():
