@@ -371,6 +371,7 @@ def test_the_plots_show_the_forecast_and_the_thrive_lines(fit, child):
         (["y ~ 1 + track(t, gr=id)"], {"t": lambda d: d.t.where(d.t > 1)}, "missing in 't'"),
         (["y ~ 1 + track(t, gr=id)"], {"t": lambda d: d.t.astype(str)}, "'t' holds text"),
         (["y ~ 1 + track(t, gr=id)"], {"t": lambda d: pd.to_datetime(d.t)}, "'t' holds datetime"),
+        (["y ~ 1 + track(t, gr=id)"], {"t": lambda d: d.t.where(d.index % 9 > 0, 999)}, "999"),
         (["y ~ 1 + track(log(t - 1), gr=id)"], {}, "not finite"),
         (["y ~ 1 + track(t, gr=id)"], {"id": lambda d: d.index}, "No one has rows at two times"),
         (["y ~ 1 + track(t, gr=idd)"], {}, "Did you mean 'id'"),

@@ -153,7 +153,8 @@ def check_predictor_codes(
     nodes = [node for plans in sides.values() for plan in plans for node in plan.nodes]
     handled = expressions.variables(*(n for n in nodes if expressions.function_of(n) in _HANDLING))
     for name in expressions.variables(*nodes):
-        if name in design.columns and design.columns[name].is_continuous and name not in handled:
+        is_number = name in design.columns and design.columns[name].is_continuous
+        if (is_number or (design.serial and name in design.serial.clock)) and name not in handled:
             values = frame[name].to_numpy(float)
             found = codes.codes_in(*np.unique(values, return_counts=True), only_nines=True)
             if len(found):

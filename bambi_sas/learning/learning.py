@@ -53,7 +53,7 @@ def learn(
     training, scope = Training(frame, design.response.observe(frame), source), design.scope(frame)
     checks.check_rows_alone(sides, scope)
     checks.check_comparisons(sides, data)
-    checks.check_predictor_codes(design, sides, frame)
+    checks.check_predictor_codes(design, sides | {"": linking}, frame)
     checks.check_offsets(design, sides["mu"], training.observed)
     coded = {name: coding.coded(plans, scope) for name, plans in sides.items()}
     design = naming.with_labels(_with_terms(design, coded, training))

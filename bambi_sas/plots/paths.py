@@ -25,7 +25,9 @@ def draw_forecast(ax: Axes, fit: Fit, line: Line, cell: Cell, rows: pd.DataFrame
     if not line.x.is_continuous or (serial and not set(serial.clock) <= {name, *line.followers}):
         raise ValueError("A forecast runs along time. Pass x= the column that holds it.")
     own = [n for n, column in design.columns.items() if column.is_group]
-    own += [serial.group] if serial and serial.group else []
+    if serial and serial.group:
+        own.append(serial.group)
+        rows = rows if serial.group in rows else rows.assign(**{serial.group: 0})
     for column in (n for n in own if n in rows and rows[n].nunique() > 1):
         raise ValueError(f"given= takes one person's rows, but they differ in column {column!r}.")
     last, end = rows.loc[[rows[name].idxmax()]], line.x.marks[-1]

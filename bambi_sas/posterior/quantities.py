@@ -93,7 +93,7 @@ def moments(block: RowBatch, has_square: bool = False, about: float = 0.0) -> li
         found: list[Any] = [
             closed_form(response.transform, law, arguments, order) for order in orders
         ]
-        if any(x is None for x in found):
+        if any(x is None for x in found) or SCORE_LOG_SD in own.predictors:
             return 0.0
         if np.isinf(response.recording.cuts).all() and not is_truncated:
             pairs = zip(orders, found, strict=True)
