@@ -102,7 +102,7 @@ def calibrate(
     rng = np.random.default_rng(seed)
     rows = pd.DataFrame({"x": rng.uniform(-2, 2, n), "g": np.arange(n) % groups})
     model = sas.Model(formula, rows.assign(y=rng.lognormal(size=n)), priors=priors)
-    drawn = prior_draws(model, count, rng)[1].as_dataset()
+    drawn = prior_draws(model, count, rng)[1].as_arrays().as_dataset()
     truth = sas.Fit(model, xr.DataTree.from_dict({"posterior": drawn}))
     responses = truth.predict(random_seed=rng).to_numpy()[0]
     ranks, clean, by_stand_in = [], 0, 0
