@@ -15,6 +15,7 @@ from bambi_sas.bridge.model import parts_of
 from bambi_sas.design.training import columns_of
 from bambi_sas.engine import fitting
 from bambi_sas.engine.rows import TrainingRows
+from bambi_sas.posterior import conditioning
 
 # Each set's package, response, time and column of people, and any other terms.
 SETS = {
@@ -78,13 +79,20 @@ def cohort(people: int, is_regular: bool, seed: int = cases.SEED) -> pd.DataFram
     return pd.DataFrame({"id": np.arange(people).repeat(5), "age": age.ravel(), "y": y.ravel()})
 
 
+def recorded(people: int, matrix: np.ndarray, seed: int) -> pd.DataFrame:
+    """Simulate five z-scores of each person: as they are, rounded, and with a ceiling."""
+    z = np.random.default_rng(seed).multivariate_normal(np.zeros(5), matrix, people).ravel()
+    rows = pd.DataFrame({"id": np.arange(people).repeat(5), "t": np.arange(5 * people) % 5, "z": z})
+    return rows.assign(coarse=z.round(), capped=(4 * z).round().clip(max=2) / 4)
+
+
 def intervals(left: str, shares: list[float]) -> dict[str, float]:
-    """Compare each person's log probability of five intervals with the multivariate normal's."""
-    rng, t = np.random.default_rng(cases.SEED), np.arange(5.0)
-    matrix = correlations(t, shares)
-    z = rng.multivariate_normal(0 * t, matrix, 200).ravel()
-    rows = pd.DataFrame({"id": np.arange(200).repeat(5), "t": np.tile(t, 200)})
-    rows = rows.assign(coarse=z.round(), capped=(4 * z).round().clip(max=2) / 4)
+    """Compare each person's log probability of five intervals with the multivariate normal's.
+
+    Also find how far recording moves the estimated correlation at lag 1, over three data sets.
+    """
+    matrix = correlations(np.arange(5.0), shares)
+    rows = recorded(200, matrix, cases.SEED)
     design, training = parts_of(sas.Model(f"{left} ~ 1 + track(t, gr=id)", rows, "gaussian"))
     observed = training.observed
     rows = TrainingRows(design, columns_of(design, training.frame), observed)
@@ -94,7 +102,17 @@ def intervals(left: str, shares: list[float]) -> dict[str, float]:
     law = stats.multivariate_normal(cov=matrix, seed=0, abseps=1e-9, maxpts=200_000)
     exact = np.log([law.cdf(b, lower_limit=a) for a, b in zip(low, high, strict=True)])
     errors = np.abs(found[0][people] - exact)
-    return {"mean": errors.mean(), "largest": errors.max()}
+    shifts = []
+    for seed in range(3):
+        rows = recorded(400, matrix, seed)
+        whole, coarse = (
+            brm([f"{y} ~ 1 + track(t, gr=id)"], rows, "gaussian", chains=2, draws=500)
+            for y in ("z", left)
+        )
+        one, other = (conditioning.correlation(fit._posterior, 1.0) for fit in (whole, coarse))
+        shifts.append((other.mean() - one.mean(), other.std()))
+    shift, sd = np.mean(shifts, axis=0)
+    return {"mean": errors.mean(), "largest": errors.max(), "shift": shift, "posterior SD": sd}
 
 
 def speed(people: int, is_regular: bool, seed: int) -> dict[str, float]:
@@ -124,6 +142,6 @@ if __name__ == "__main__":
     if options.part == "intervals":
         lefts = "rounded(coarse, 1)", "bounded(rounded(capped, 0.25), ub=0.5)"
         both = SHARES, [0.6, 0.37, 0.02, 0.01]
-        show("Errors", {f"{x}, {y}": intervals(x, y) for x in lefts for y in both}, 3)
+        show("Errors", {f"{x}, {y}": intervals(x, y) for x in lefts for y in both}, 4)
     for kind in options.kinds if options.part == "real" else ():
         show(kind, {name: held_out(name, kind) for name in options.sets})

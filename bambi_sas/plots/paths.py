@@ -53,7 +53,7 @@ def draw_forecast(ax: Axes, fit: Fit, line: Line, cell: Cell, rows: pd.DataFrame
 def draw_thrive_lines(ax: Axes, line: Line, cell: Cell, share: float, reach: float) -> None:
     """Draw lines that only a ``share`` of people fall below from one visit to the next.
 
-    Each is a chain of conditional centiles of the z-score (Cole 1997), within ``reach`` of 0.
+    Each is a chain of conditional centiles of the z-score, within ``reach`` of 0.
     """
     posterior, design = line.subject.posterior, line.subject.design
     serial = design.serial
