@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from bambi_sas.native import compiler, simd, tails
+from bambi_sas.native import compiler, lanes, simd, tails
 
 # LLVM would unroll a loop over fewer, and then not vectorise it.
 LANES = 16
@@ -227,27 +227,32 @@ def differentiate(tape: np.ndarray, d_form: np.ndarray) -> None:
     # The first row is free, and holds the slopes in what each visit hands on to the next.
     later = tape[0]
     for visit in range(len(tape) - 1, 0, -1):
-        row, intervals = tape[visit], 0
-        for i in range(LANES):
-            link, slope, bend = _vector(row, _LINK + i), row[_SLOPE + i], row[_BEND + i]
-            pulled = _times(_matrix(later, _EXPLAINED + i), link)
-            _keep(later, _LINK + i, pulled)
-            later[_SLOPE + i] = d_slope = _dot(link, _vector(later, _STATE + i))
-            later[_BEND + i] = d_bend = _dot(link, pulled)
-            row[D_LOW + i], row[D_HIGH + i] = d_slope * bend - slope, 0.0
-            own = 0.5 * (slope * slope - bend)
-            later[VARIANCE + i] = own - bend * (d_slope * slope + d_bend * bend)
-            intervals += _is_interval(row, i)
-        for i in range(LANES if intervals else 0):
-            if _is_interval(row, i):
-                later[VARIANCE + i] = _interval_gradient(
-                    row, i, later[_SLOPE + i], later[_BEND + i]
-                )
-        _pass_back(row, later, d_form)
+        _through_observation(tape[visit], later)
+        _pass_back(tape[visit], later, d_form)
+
+
+@simd.strict
+def _through_observation(row: np.ndarray, later: np.ndarray) -> None:
+    """Find the slopes in a visit's limits and in its variance."""
+    intervals = 0
+    for i in range(LANES):
+        link, slope, bend = _vector(row, _LINK + i), row[_SLOPE + i], row[_BEND + i]
+        pulled = _times(_matrix(later, _EXPLAINED + i), link)
+        _keep(later, _LINK + i, pulled)
+        later[_SLOPE + i] = d_slope = _dot(link, _vector(later, _STATE + i))
+        later[_BEND + i] = d_bend = _dot(link, pulled)
+        row[D_LOW + i], row[D_HIGH + i] = d_slope * bend - slope, 0.0
+        own = 0.5 * (slope * slope - bend)
+        later[VARIANCE + i] = own - bend * (d_slope * slope + d_bend * bend)
+        intervals += _is_interval(row, i)
+    for i in range(LANES if intervals else 0):
+        if _is_interval(row, i):
+            later[VARIANCE + i] = _interval_gradient(row, i, later[_SLOPE + i], later[_BEND + i])
 
 
 @simd.strict
 def _pass_back(row: np.ndarray, later: np.ndarray, d_form: np.ndarray) -> None:
+    """Carry the slopes back through `_forecast`."""
     for i in range(LANES):
         d_state, zeros = _vector(later, _STATE + i), (0.0, 0.0, 0.0, 0.0)
         d_link = _plus(zeros, 2.0 * row[_BEND + i], _vector(later, _LINK + i))
@@ -270,21 +275,18 @@ def _pass_back(row: np.ndarray, later: np.ndarray, d_form: np.ndarray) -> None:
 
 
 @simd.strict
-def _smooth(tape: np.ndarray) -> None:
-    """Make each ``MEAN`` and ``VARIANCE`` those given all the other visits (de Jong 1989)."""
-    later = tape[0]
-    for visit in range(len(tape) - 1, 0, -1):
-        row = tape[visit]
-        for i in range(LANES):
-            link, slope, bend = _vector(row, _LINK + i), row[_SLOPE + i], row[_BEND + i]
-            vector, matrix = _vector(later, _STATE + i), _matrix(later, _EXPLAINED + i)
-            pulled = _times(matrix, link)
-            shift, told = _dot(link, vector), _dot(link, pulled)
-            rest = 1.0 + bend * told
-            row[MEAN + i] += (shift + slope * told) / rest
-            row[VARIANCE + i] = max(row[VARIANCE + i] - told / rest, _LEAST_VARIANCE)
-            matrix = _less_seen(matrix, _plus(pulled, 2.0 * bend - 1.0, pulled), -bend * rest)
-            _step_back(row, i, later, _plus(vector, slope - bend * shift, _H), matrix)
+def _smooth(row: np.ndarray, later: np.ndarray) -> None:
+    """Make a visit's ``MEAN`` and ``VARIANCE`` those given all the others (de Jong 1989)."""
+    for i in range(LANES):
+        link, slope, bend = _vector(row, _LINK + i), row[_SLOPE + i], row[_BEND + i]
+        vector, matrix = _vector(later, _STATE + i), _matrix(later, _EXPLAINED + i)
+        pulled = _times(matrix, link)
+        shift, told = _dot(link, vector), _dot(link, pulled)
+        rest = 1.0 + bend * told
+        row[MEAN + i] += (shift + slope * told) / rest
+        row[VARIANCE + i] = max(row[VARIANCE + i] - told / rest, _LEAST_VARIANCE)
+        matrix = _less_seen(matrix, _plus(pulled, 2.0 * bend - 1.0, pulled), -bend * rest)
+        _step_back(row, i, later, _plus(vector, slope - bend * shift, _H), matrix)
 
 
 @compiler.callable_from_python("void(f8[:, :, ::1], f8[::1], int64[::1], f8[:, ::1], int64)")
@@ -303,24 +305,22 @@ def condition(
     forms : ndarray, shape (5, draws)
     wanted : int
     """
-    draws, form = limits.shape[2], np.empty(FORM)
+    draws, form = limits.shape[2], np.zeros(FORM)
     first, second = (LOW, HIGH) if wanted == DRAWN else (MEAN, VARIANCE)
     for person in range(len(edges) - 1):
         before = edges[person] - 1
-        tape = np.empty((edges[person + 1] - before, WIDTH))
+        tape = np.zeros((edges[person + 1] - before, WIDTH))
         for start in range(0, draws, LANES):
-            for i in range(LANES):
-                draw = min(start + i, draws - 1)
-                for j in range(len(forms)):
-                    form[j * LANES + i] = forms[j, draw]
-                for visit in range(1, len(tape)):
-                    tape[visit, GAP + i] = gaps[before + visit]
-                    tape[visit, LOW + i] = limits[0, before + visit, draw]
-                    tape[visit, HIGH + i] = limits[1, before + visit, draw]
-            run_filter(tape, form)
-            if wanted == OTHERS:
-                _smooth(tape)
+            count = min(LANES, draws - start)
+            for j in range(len(forms)):
+                lanes.copy(form, j * LANES, forms[j], start, count)
             for visit in range(1, len(tape)):
-                for i in range(min(LANES, draws - start)):
-                    limits[0, before + visit, start + i] = tape[visit, first + i]
-                    limits[1, before + visit, start + i] = tape[visit, second + i]
+                tape[visit, GAP : GAP + LANES] = gaps[before + visit]
+                lanes.copy(tape[visit], LOW, limits[0, before + visit], start, count)
+                lanes.copy(tape[visit], HIGH, limits[1, before + visit], start, count)
+            run_filter(tape, form)
+            for visit in range(len(tape) - 1, 0, -1):
+                if wanted == OTHERS:
+                    _smooth(tape[visit], tape[0])
+                lanes.copy(limits[0, before + visit], start, tape[visit], first, count)
+                lanes.copy(limits[1, before + visit], start, tape[visit], second, count)

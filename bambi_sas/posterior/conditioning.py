@@ -22,7 +22,7 @@ from bambi_sas.posterior.batch import SCORE_LOG_SD, SCORE_MEAN, RowBatch, Rows
 from bambi_sas.posterior.posterior import Posterior
 
 # Rows times draws in one job.
-_JOB_SIZE = 2**21
+_JOB_SIZE = 2**20
 # A value at the very end of the range has an infinite score, which would leave no forecast.
 _FURTHEST = 30.0
 
@@ -126,9 +126,14 @@ def _each_block(
         for places, block in blocks(known, seen[own]):
             assert observed is not None
             low, high = block.predictive.limit_scores(observed[block.rows])
-            is_point = low >= high
-            limits[0, places] = low = np.where(is_point, low.clip(-_FURTHEST, _FURTHEST), low)
-            limits[1, places] = np.where(is_point, low, high)
+            if low is high:
+                low = high = low.clip(-_FURTHEST, _FURTHEST)
+            else:
+                is_point = low >= high
+                low, high = (
+                    np.where(is_point, low.clip(-_FURTHEST, _FURTHEST), x) for x in (low, high)
+                )
+            limits[0, places], limits[1, places] = low, high
         kalman.condition(limits, gaps[own], own_edges - own.start, forms, given.wanted)
         results = []
         for places, block in blocks(targets, asked[own]):

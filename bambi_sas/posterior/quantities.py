@@ -117,6 +117,8 @@ def _has_quick_moments(batch: RowBatch, is_truncated: Any, order: int, about: fl
     if is_truncated or not is_unrecorded(response):
         if response.recording.step or response.folds:
             return not is_truncated and is_geometric(response, law)
+        if isinstance(law, SinhArcsinhLaw):
+            return False
         law = TruncatedLaw(law, law.quantile(0.0), np.inf)
     # A quadrature over these two laws' quantiles is quick too.
     if isinstance(law, NormalLaw | SinhArcsinhLaw):

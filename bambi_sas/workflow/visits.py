@@ -174,10 +174,10 @@ def gains(
     else:
         frame = require_rows(training, "A call with no data").frame
     serial.require_usable(visits := serial.visits(frame, design.names))
-    compute, given = (
-        quantities.scoring(design.response.observe(frame), probs),
-        Given(frame, kalman.EARLIER),
-    )
+    compute = quantities.scoring(design.response.observe(frame), probs)
+    # Rows at one time must not see each other, so then each is asked about apart from itself.
+    has_ties = pd.DataFrame(visits._asdict()).duplicated().any()
+    given = Given(frame, kalman.EARLIER, None if has_ties else np.arange(len(frame)))
     return frame, visits, conditioning.by_row(posterior, frame, compute, new_groups, given=given)
 
 
