@@ -75,7 +75,8 @@ class Attempt:
         counts = run.stats["diverging"].sum(axis=1)
         chains = np.flatnonzero(counts)
         # With no rows to read, a second run is cheaper than the weights that would follow.
-        if not 0 < counts.sum() <= _FEW_DIVERGENCES * (1 if self.rows else 5) or self.earlier:
+        most = 5 * _FEW_DIVERGENCES if not self.rows else 0 if self.earlier else _FEW_DIVERGENCES
+        if not 0 < counts.sum() <= most:
             return run
         said = f"{counts.sum()} divergence{'s' * int(counts.sum() > 1)}"
         _messages.log.warning(MESSAGE, said, "smaller steps where it diverged")
