@@ -26,6 +26,10 @@ SETS = {
     "ChickWeight": ("datasets", "log(weight)", "Time", "Chick", " + C(Diet):Time"),
     "Milk": ("nlme", "protein", "Time", "Cow", " + Diet"),
     "Soybean": ("nlme", "log(weight)", "Time", "Plot", " + Variety + C(Year)"),
+    "BodyWeight": ("nlme", "weight", "Time", "Rat", " + C(Diet)"),
+    "pbcseq": ("survival", "log(bili)", "day", "id", ""),
+    "wagepan": ("wooldridge", "lwage", "year", "nr", ""),
+    "egsingle": ("mlmRev", "math", "year", "childid", ""),
 }
 FOLDS = 3
 SHARES = [0.3, 0.4, 0.2, 0.1]
@@ -117,13 +121,13 @@ def intervals(left: str, shares: list[float]) -> dict[str, float]:
 
 def speed(people: int, is_regular: bool, seed: int) -> dict[str, float]:
     """Time the same rows as independent, and with each kind of dependence."""
-    rows, found = cohort(people, is_regular, seed), {}
+    rows, found = cohort(people, is_regular, seed), dict[str, float]()
     for kind in ("", "ar", "track"):
         formulas = ["y ~ s(age)" + f" + {kind}(age, gr=id)" * bool(kind), "sigma ~ s(age)"]
         brm(formulas, rows[:2500], draws=50, chains=1)
         fit, found[kind or "independent"] = timed(lambda own=formulas: brm(own, rows))
-        found[f"{kind} clean"] = not fit.diagnostics.problems
-    return found | {"zgain": timed(fit.zgain)[1], "loo": timed(fit.loo)[1]}
+        found["clean"] = found.get("clean", 1.0) * (not fit.diagnostics.problems)
+    return found | {"zgain": timed(lambda: fit.zgain(rows[:5000]))[1]}
 
 
 if __name__ == "__main__":
