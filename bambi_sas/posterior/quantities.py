@@ -28,6 +28,9 @@ from bambi_sas.response.predictive import Predictive, middle_score
 
 CENTILES = (0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97)
 
+# With so many training rows, the first polynomial follows a bounded sinh-arcsinh's moments.
+_MANY_ROWS = 1000
+
 type Compute = Callable[[RowBatch], np.ndarray]
 
 
@@ -117,7 +120,7 @@ def _has_quick_moments(batch: RowBatch, is_truncated: Any, order: int, about: fl
     if is_truncated or not is_unrecorded(response):
         if response.recording.step or response.folds:
             return not is_truncated and is_geometric(response, law)
-        if isinstance(law, SinhArcsinhLaw):
+        if isinstance(law, SinhArcsinhLaw) and batch.source.design.rows >= _MANY_ROWS:
             return False
         law = TruncatedLaw(law, law.quantile(0.0), np.inf)
     # A quadrature over these two laws' quantiles is quick too.
