@@ -211,6 +211,19 @@ def score_summary(
     return np.hstack([pooled_score(middle), limits])
 
 
+def _apart(observed: Observations, compute: Compute) -> Compute:
+    """Spare the exact rows the work of those with two limits."""
+
+    def of_batch(batch: RowBatch) -> np.ndarray:
+        is_exact = observed.is_exact[batch.rows]
+        if is_exact.all() or not is_exact.any():
+            return compute(batch)
+        parts = np.flatnonzero(is_exact), np.flatnonzero(~is_exact)
+        return np.vstack([compute(batch.part(x)) for x in parts])[np.hstack(parts).argsort()]
+
+    return of_batch
+
+
 def zscores(observed: Observations) -> Quantity:
     """Return each observed response's normal score."""
 
@@ -218,21 +231,11 @@ def zscores(observed: Observations) -> Quantity:
         own = observed[block.rows]
         return *block.predictive.limit_scores(own), own.status
 
-    def apart(compute: Compute) -> Compute:
-        """Spare the exact rows the work of those with two limits."""
-
-        def of_batch(batch: RowBatch) -> np.ndarray:
-            is_exact = observed.is_exact[batch.rows]
-            if is_exact.all() or not is_exact.any():
-                return compute(batch)
-            parts = np.flatnonzero(is_exact), np.flatnonzero(~is_exact)
-            return np.vstack([compute(batch.part(x)) for x in parts])[np.hstack(parts).argsort()]
-
-        return of_batch
-
     return Quantity(
-        apart(over_groups(lambda block: middle_score(*limits(block)), False)),
-        lambda probs: apart(over_groups(lambda block: score_summary(*limits(block), probs), True)),
+        _apart(observed, over_groups(lambda block: middle_score(*limits(block)), False)),
+        lambda probs: _apart(
+            observed, over_groups(lambda block: score_summary(*limits(block), probs), True)
+        ),
         is_observed=True,
     )
 
@@ -245,7 +248,7 @@ def limit_scores(observed: Observations) -> Compute:
         pooled = pooled_score(low)
         return np.hstack([pooled, pooled if high is low else pooled_score(high)])
 
-    return over_groups(compute, True)
+    return _apart(observed, over_groups(compute, True))
 
 
 def scoring(observed: Observations, probs: np.ndarray | None) -> Compute:
