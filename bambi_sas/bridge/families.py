@@ -193,7 +193,7 @@ def with_our_links(names: Mapping[str, Any]) -> dict[str, Any]:
 def as_bambis(name: str, links: Mapping[str, Link]) -> bmb.Family:
     """Return the family that a `Model` shows."""
     family = stock(name)
-    stated = {p: link for p, link in links.items() if p != "hu"}
+    stated = {p: link for p, link in links.items() if p in FAMILIES[name].roles}
     family.link = {
         p: bmb.Link(x.name, x.forward, x.inverse, inverse_link(x)) for p, x in stated.items()
     }

@@ -21,7 +21,7 @@ from bambi_sas.design.design import Design, Options
 from bambi_sas.design.terms import Fixed, Term
 from bambi_sas.design.training import Training, require_rows
 from bambi_sas.engine import fitting
-from bambi_sas.formula import frames, namespace
+from bambi_sas.formula import namespace
 from bambi_sas.graphs import model as graph
 from bambi_sas.graphs import sampling
 from bambi_sas.learning import aliases, learning
@@ -40,8 +40,9 @@ class Model(bambi_internals.Base):
     ----------
     formula : str or bambi.Formula
         See `bf`.
-    data : pandas.DataFrame or polars.DataFrame
-        It is not changed. The model keeps a copy of the columns that it uses.
+    data : pandas.DataFrame or polars.DataFrame, or a list of them
+        It is not changed. The model keeps a copy of the columns that it uses. A list holds
+        imputations of one data set, whose draws are pooled.
     family : str or bambi.Family, default "sinhasinh"
         Or "bccg", "bct" or one of Bambi's continuous families, such as "gaussian", "t" or "gamma".
     priors : dict, optional
@@ -83,7 +84,7 @@ class Model(bambi_internals.Base):
         name, links, changed = families.read(family, link)
         design, training = learning.learn(
             formulas.texts_of(formula),
-            frames.as_pandas(data),
+            data,
             name,
             links,
             [categorical] if isinstance(categorical, str) else categorical or [],

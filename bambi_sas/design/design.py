@@ -18,7 +18,7 @@ from bambi_sas.design.serial import Serial
 from bambi_sas.design.terms import Constant, Fixed, Term
 from bambi_sas.formula import expressions, frames
 from bambi_sas.formula.plans import OWN_BLOCK
-from bambi_sas.response.families import FAMILIES, HURDLE, Family, Role
+from bambi_sas.response.families import FAMILIES, HURDLE, KNOWN_ERROR, Family, Role
 from bambi_sas.response.links import LINKS, Link
 from bambi_sas.response.response import Response
 
@@ -67,6 +67,8 @@ class Design:
     holds_values : bool
         Whether knots or priors are training values, as in format 1.
     serial : Serial, optional
+    imputations : int
+        How many imputed copies of the rows it is fitted to.
     """
 
     formulas: tuple[str, ...]
@@ -83,6 +85,7 @@ class Design:
     baseline: tuple[float, float] = (0.0, 1.0)
     holds_values: bool = False
     serial: Serial | None = None
+    imputations: int = 1
 
     @property
     def copula(self) -> Serial | None:
@@ -101,8 +104,11 @@ class Design:
 
     @property
     def roles(self) -> dict[str, Role]:
-        """Every parameter: the family's, then any hurdle."""
-        return self.family.roles | ({"hu": HURDLE} if self.response.has_hurdle else {})
+        """Every parameter: the family's, then any hurdle, then any known error."""
+        hurdle = {"hu": HURDLE} if self.response.has_hurdle else {}
+        return (
+            self.family.roles | hurdle | ({"se": KNOWN_ERROR} if self.response.adds_sigma else {})
+        )
 
     @functools.cached_property
     def constants(self) -> dict[str, Constant]:
@@ -263,10 +269,11 @@ def tidy(
     response, serial = design.response, design.serial
     high = [response.high] if isinstance(response.high, str) else []
     own = [response.column, *response.covariates, response.weights or "", *high]
+    labels = [response.status, serial.group if serial else None]
     return frames.tidy(
         data,
         names,
-        factors={*factors, response.status or "", (serial and serial.group) or ""},
+        factors={*factors, *response.survey_columns, *filter(None, labels)},
         numeric={*numeric, *own, *(serial.clock if serial else ())},
         unbounded={*response.bound_columns, *high} - set(predictors),
         optional=set(high) - set(predictors),

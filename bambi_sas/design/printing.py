@@ -4,6 +4,7 @@ import math
 
 from bambi_sas.design import priors
 from bambi_sas.design.design import Design
+from bambi_sas.response.response import Response
 
 
 def header(design: Design) -> dict[str, list[str]]:
@@ -15,6 +16,9 @@ def header(design: Design) -> dict[str, list[str]]:
         "Link": [", ".join(links)],
         "Observations": [str(design.rows)],
     }
+    if design.imputations > 1:
+        fields["Imputations"] = [f"{design.imputations}, pooled"]
+    fields |= _weights(design.response)
     if design.serial and design.serial.is_followed:
         fields["Followed"] = [f"{design.serial.name}, learnt from other rows"]
     recording = design.response.recording
@@ -31,6 +35,18 @@ def header(design: Design) -> dict[str, list[str]]:
                 f"effects() gives those on {column} as recorded."
             )
     return fields
+
+
+def _weights(response: Response) -> dict[str, list[str]]:
+    """Say what any weights were taken for, and describe any survey."""
+    if (survey := response.survey) is None:
+        return {"Weights": [f"{response.weights} counts rows"]} if response.weights else {}
+    clusters, strata = survey.counts
+    parts = [f"{response.weights} holds sampling weights"] if response.weights else []
+    parts += [f"{clusters:,} clusters of {':'.join(survey.cluster)}"] if survey.cluster else []
+    parts += [f"{strata:,} strata of {survey.strata}"] if survey.strata else []
+    degrees = f"intervals have the design's variance, on {clusters - strata:,} degrees of freedom"
+    return {"Survey": [*filter(None, ["; ".join(parts)]), degrees]}
 
 
 def aligned(fields: dict[str, list[str]]) -> str:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from bambi_sas import _messages
-from bambi_sas.design import atoms
+from bambi_sas.design import atoms, packed
 from bambi_sas.design.atoms import Atom
 from bambi_sas.design.blocks import Coords, Draws, Independent, PriorBlock
 from bambi_sas.design.prior import Prior
@@ -113,6 +113,16 @@ class Term(ABC):
     def coefficients(self, values: Any) -> Any:
         """Return the coefficients, given values of `variable` in NumPy or PyTensor."""
         return values
+
+    def moved(self, values: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+        """Return values of `variable` whose coefficients have moved, within any prior's bounds."""
+        prior = self.prior if isinstance(self.prior, Prior) else Prior.of("Flat")
+        least = prior.args.get("lower", 0.0 if packed.is_positive(prior) else -np.inf)
+        bounds = (np.reshape(x, (-1, 1)) for x in (least, prior.args.get("upper", np.inf)))
+        return np.clip(self._shifted(values, shifts), *bounds)
+
+    def _shifted(self, values: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+        return values + shifts
 
     @abstractmethod
     def default_prior(self, sizing: Sizing) -> Any:
@@ -274,6 +284,9 @@ class Constant(Term):
         if not self.is_positive:
             return values
         return np.log(values) if isinstance(values, np.ndarray) else values.log()
+
+    def _shifted(self, values: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+        return values * np.exp(shifts) if self.is_positive else values + shifts
 
     def default_prior(self, sizing: Sizing) -> Prior:
         """Return the prior that follows the data's units."""

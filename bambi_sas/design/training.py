@@ -15,14 +15,23 @@ from bambi_sas.response.observations import Observations
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """The columns that the model uses, in plain form; its responses; and all the user's columns."""
+    """The columns that the model uses, in plain form; its responses; and all the user's columns.
+
+    With several ``imputations``, those three are the first one's.
+    """
 
     frame: pd.DataFrame
     observed: Observations
     source: pd.DataFrame
+    imputations: tuple["Training", ...] = ()
 
     def __reduce__(self) -> Any:
-        return Training, (self.frame, self.observed, self.frame)
+        return Training, (self.frame, self.observed, self.frame, self.imputations)
+
+    @property
+    def copies(self) -> tuple["Training", ...]:
+        """Each imputation's rows; or, with none, its own."""
+        return self.imputations or (self,)
 
     def column(self, name: str) -> pd.Series:
         """Return any column, used or not."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from bambi_sas import _threads
 from bambi_sas.design.blocks import Correlated, Pooled, PriorBlock
-from bambi_sas.design.groups import Group
+from bambi_sas.design.groups import Group, Grouping
 from bambi_sas.design.loadings import Loadings
 from bambi_sas.engine import quadrature
 from bambi_sas.engine.layout import ROWS, Kind, Layout, lay_out
@@ -47,23 +47,28 @@ class Factor:
         Without its terms.
     codes : ndarray, shape (rows,)
     loadings : Loadings
-    size : int
-        The number of groups.
+    weights : ndarray, shape (groups,)
+        What multiplies each group's log marginal likelihood: 1, except in a survey.
     """
 
     blocks: dict[PriorBlock, list[Group]]
     rest: TrainingRows
     codes: np.ndarray
     loadings: Loadings
-    size: int
+    weights: np.ndarray
 
     @classmethod
     def largest(cls, rows: TrainingRows) -> "Factor | None":
-        """Return the factor with the most groups, if its effects are few, normal and of mean 0."""
-        design = rows.design
-        grouping = max(design.groupings.values(), key=lambda x: len(x.levels), default=None)
-        if grouping is None or len(grouping.levels) < _LEAST_GROUPS or design.serial:
+        """Return the factor with the most groups, if they are many and can be integrated out."""
+        grouping = max(rows.design.groupings.values(), key=lambda x: len(x.levels), default=None)
+        if grouping is None or len(grouping.levels) < _LEAST_GROUPS or rows.design.serial:
             return None
+        return cls.of(rows, grouping)
+
+    @classmethod
+    def of(cls, rows: TrainingRows, grouping: Grouping) -> "Factor | None":
+        """Return a factor, if its effects are few, normal and of mean 0."""
+        design = rows.design
         own = [term for term in design.groups if term.grouping.name == grouping.name]
         blocks = {b: [t for t in own if t in terms] for b, terms in design.blocks.items()}
         blocks = {block: terms for block, terms in blocks.items() if terms}
@@ -76,13 +81,22 @@ class Factor:
             return None
         rest = {term: x for term, x in rows.columns.items() if term not in terms}
         codes, loadings = Loadings.of_spread(terms, rows.columns)
-        return cls(blocks, replace(rows, columns=rest), codes, loadings, len(grouping.levels))
+        return cls(
+            blocks, replace(rows, columns=rest), codes, loadings, np.ones(len(grouping.levels))
+        )
 
     def only(self, is_kept: np.ndarray) -> "Factor":
         """Return it with only some groups, and their rows."""
         rows = np.flatnonzero(is_kept[self.codes])
         codes = (is_kept.cumsum() - 1)[self.codes[rows]]
-        return Factor(self.blocks, self.rest[rows], codes, self.loadings[rows], int(is_kept.sum()))
+        return Factor(
+            self.blocks, self.rest[rows], codes, self.loadings[rows], self.weights[is_kept]
+        )
+
+    @property
+    def size(self) -> int:
+        """The number of groups."""
+        return len(self.weights)
 
     @property
     def terms(self) -> list[Group]:
@@ -154,7 +168,8 @@ class Arrangement(NamedTuple):
         loadings = (factor.loadings.columns[order] * (order >= 0)[..., None]).swapaxes(1, 2).copy()
         parameters = np.array([roles.index(name) for name in factor.loadings.parameters])
         sizes = np.sum(groups >= 0, axis=1)
-        bundles = quadrature.Bundles(edges, sizes, loadings, parameters, factor.entries)
+        weights = factor.weights[groups]
+        bundles = quadrature.Bundles(edges, sizes, loadings, parameters, factor.entries, weights)
         return cls(
             extension, layout, bundles, groups, np.divmod(groups[groups >= 0].argsort(), BLOCK)
         )

@@ -46,6 +46,8 @@ class Bundles(NamedTuple):
         The predictor that each effect is in, in rising order.
     entries : ndarray, shape (k, k)
         Where the lower triangle of the effects' covariance lies among the inputs; -1 for a zero.
+    weights : ndarray, shape (bundles, BLOCK)
+        What multiplies each group's log-likelihood.
     """
 
     edges: np.ndarray
@@ -53,6 +55,7 @@ class Bundles(NamedTuple):
     loadings: np.ndarray
     parameters: np.ndarray
     entries: np.ndarray
+    weights: np.ndarray
 
 
 class Nodes(NamedTuple):
@@ -146,7 +149,7 @@ def integrate(
     grad_white, work = np.zeros((len(inputs), k, k)), lanes.buffer(more.parameters)
     for bundle, count in enumerate(nodes.counts):
         blocks, size = range(groups.edges[bundle], groups.edges[bundle + 1]), groups.sizes[bundle]
-        sweep, logs = _room(k, count), np.zeros(BLOCK)
+        sweep, logs, weights = _room(k, count), np.zeros(BLOCK), groups.weights[bundle]
         stored = np.empty((min(len(inputs), _TOGETHER), len(blocks), more.parameters, BLOCK))
         for draw in range(len(inputs) if count else 0):
             if draw % _TOGETHER == 0:
@@ -159,14 +162,19 @@ def integrate(
                 _read_block(sweep, work, predictors[slot], block, False, data, groups)
             _normalise(sweep, logs)
             for g in range(size):
+                logs[g] *= weights[g]
                 results[draw, 0] += logs[g]
             if len(by_group.values):
                 _describe(sweep, logs, uniforms[k], draw, bundle, by_group)
             if gradients:
                 sweep.grad_effects.fill(0.0)
+                for node in range(count):
+                    for g in range(BLOCK):
+                        sweep.masses[node, g] *= weights[g]
                 for slot, block in enumerate(blocks):
                     _read_block(sweep, work, predictors[slot], block, True, data, groups)
-                grad_t = _through_nodes(sweep, grad_white[draw], root, nodes.follows[bundle], size)
+                follows = nodes.follows[bundle]
+                grad_t = _through_nodes(sweep, grad_white[draw], root, follows, weights[:size])
                 _add_rows(predictors, work, grad_coefficients[draw], grad_t, blocks, data, groups)
     for draw in range(len(inputs) if gradients else 0):
         regression.add_unextended(grad_coefficients[draw], results[draw, 1:], more)
@@ -375,7 +383,7 @@ def _describe(
 
 @simd.strict
 def _through_nodes(
-    sweep: Sweep, grad_white: np.ndarray, root: np.ndarray, follows: np.ndarray, size: int
+    sweep: Sweep, grad_white: np.ndarray, root: np.ndarray, follows: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
     """Add the gradient in the covariance of ``w``, and return that in ``t``.
 
@@ -397,11 +405,12 @@ def _through_nodes(
                     squares[j, i, g] += masses[node, g] * w[node, i, g] * w[node, j, g]
                     products[j, i, g] += r[i, g] * (w[node, j, g] + centre[j, g])
     for j in range(k):
-        for g in range(BLOCK):
-            squares[j, j, g], products[j, j, g] = squares[j, j, g] - 1.0, products[j, j, g] + 1.0
+        for g in range(len(weights)):
+            squares[j, j, g] -= weights[g]
+            products[j, j, g] += weights[g]
         stacks.add_solved(squares[j], inverse, products[j])
         for i in range(k):
-            for g in range(size):
+            for g in range(len(weights)):
                 grad_white[i, j] += 0.5 * squares[j, i, g]
     solved, grad_h, grad_t = work[2], work[3], work[4]
     stacks.add_solved(solved, inverse, mean_r)

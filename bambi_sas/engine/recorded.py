@@ -165,3 +165,30 @@ def log_probability(work: np.ndarray, rows: int, gradients: int, kind: Recorded)
         work[OUT + i] -= max(logit, 0.0) + simd.log(1.0 + small, small)
         work[_LOGIT + i] = 1.0 - work[_SHARE + i] - (1.0 if logit > 0.0 else small) / (1.0 + small)
     lanes.copy(work, hurdle + SLOPE, work, _LOGIT, rows)
+
+
+class KnownError(NamedTuple):
+    """A ``kernel`` whose second parameter is ``log(sigma)``, and the lane of each ``log(se)``."""
+
+    kernel: Routine
+    lane: int
+
+
+def with_error(kernel: Routine, place: int) -> Routine:
+    """Return a kernel whose variance has a known part too, which is the parameter at ``place``."""
+    return Routine(_with_error, lanes.KERNEL, KnownError(kernel, FIRST + STEP * place))
+
+
+@simd.strict
+def _with_error(work: np.ndarray, rows: int, gradients: int, known: KnownError) -> None:
+    scale, own = FIRST + STEP, np.empty(BLOCK)
+    lanes.copy(own, 0, work, scale, rows)
+    for i in range(rows):
+        log_error = work[np.uint64(known.lane + i)]
+        small = simd.whole_exp(-2.0 * abs(own[i] - log_error))
+        work[scale + i] = max(own[i], log_error) + 0.5 * simd.log(1.0 + small, small)
+    call(known.kernel, work, rows, gradients)
+    for i in range(rows):
+        work[scale + SLOPE + i] *= simd.whole_exp(2.0 * (own[i] - work[scale + i]))
+        work[np.uint64(known.lane + SLOPE + i)] = 0.0
+    lanes.copy(work, scale, own, 0, rows)

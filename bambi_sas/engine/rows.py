@@ -136,6 +136,9 @@ class TrainingRows:
             )
             kernel = Routine(recorded.log_probability, lanes.KERNEL, record)
             kinds.append(Kind(own, recorded.KNOWN_LANES, kernel))
+        if response.adds_sigma:
+            place = list(self.design.roles).index("se")
+            return [kind._replace(kernel=recorded.with_error(kind.kernel, place)) for kind in kinds]
         return kinds
 
 

@@ -57,6 +57,8 @@ class Sampler:
     training : TrainingRows
     extras : dict
         The dimensions of any variables that only PyMC knows.
+    weighted : Factor, optional
+        One whose groups have weights of their own, and so must be integrated out.
     rivals : list of ndarray
         The coefficients at any other modes.
     """
@@ -64,6 +66,7 @@ class Sampler:
     settings: Settings
     training: TrainingRows
     extras: dict[str, Coords]
+    weighted: Factor | None = None
     rivals: list[np.ndarray] = field(default_factory=list)
     rng: np.random.Generator = field(init=False)
     cores: int = field(init=False)
@@ -85,9 +88,12 @@ class Sampler:
         started, result = time.perf_counter(), None
         may_stand_in = self.settings.surrogate and bool(whole.transforms)
         with _threads.serial_blas(), np.errstate(all="ignore"):
-            # A posterior that has collapsed has no curvature to match.
-            with contextlib.suppress(np.linalg.LinAlgError):
-                result = self._by_marginal() if may_stand_in else None
+            if self.weighted:
+                result = self._by_weighted_groups(self.weighted)
+            elif may_stand_in:
+                # A posterior that has collapsed has no curvature to match.
+                with contextlib.suppress(np.linalg.LinAlgError):
+                    result = self._by_marginal()
             if result is None:
                 result = self._with_every_coefficient(whole, may_stand_in)
         seconds = time.perf_counter() - started
@@ -144,15 +150,25 @@ class Sampler:
             return None
         if factor.is_near_normal and surrogate.may_pay(self.rows, self.training.size):
             return None
+        density, marginal = self._integrated(factor)
+        return None if marginal.work > _MOST_NODES * self.rows else self._by_surrogate(density)[0]
+
+    def _integrated(self, factor: Factor) -> tuple[Density, Marginal]:
+        """Return the density without a factor's effects, and its likelihood."""
         density = whiten(Density(target.of_rows(self.training, factor)), self.cores, self.rows)
         plausible = np.vstack([np.zeros(density.size), self.rng.normal(size=(3, density.size))])
         marginal = density.target.likelihood
         assert isinstance(marginal, Marginal)
         marginal = marginal.settled(density.inputs(plausible))
-        if marginal.work > _MOST_NODES * self.rows:
-            return None
-        result = self._by_surrogate(density.with_likelihood(marginal))[0]
-        return result and replace(result, facts={**result.facts, "integrated": factor.name})
+        return density.with_likelihood(marginal), marginal
+
+    def _by_weighted_groups(self, factor: Factor) -> Sampled:
+        """Sample the marginal likelihood, by a surrogate if that will do."""
+        density, result, positions = self._integrated(factor)[0], None, None
+        if self.settings.surrogate and surrogate.may_pay(self.rows, factor.rest.size):
+            with contextlib.suppress(np.linalg.LinAlgError):
+                result, positions = self._by_surrogate(density)
+        return result or self._exactly(density, positions)
 
     def _at_true_mode(self, exact: Density, stand_in: Surrogate) -> tuple[Density, Surrogate]:
         """Move from the mode of a few people to everyone's, by climbing stand-ins."""
@@ -248,7 +264,8 @@ class Sampler:
         effects: dict[str, np.ndarray] = {}
         draws, whole = options["draws"], attempt.run(self.rng)
         pilot = whole.sample(int(np.clip(_MOST_PILOT_VALUES // density.size, 200, 4000)))
-        facts = {"tuning_steps": options["tune"], "target_accept": options["target_accept"]}
+        facts: dict[str, Any] = {"tuning_steps": options["tune"]}
+        facts["target_accept"] = options["target_accept"]
         run: nuts.Run | None = whole.thinned(attempt.length // attempt.weighed)
         del whole
         if stand_in is not None and run is not None:
@@ -256,6 +273,10 @@ class Sampler:
             facts["surrogate_share"] = float(share)
         if run is None:
             return None, pilot
+        if isinstance(exact := stand_in.exact if stand_in else density.target.likelihood, Marginal):
+            facts["integrated"] = exact.factor.name
+            if stand_in is None:
+                effects = exact.draw(density.inputs(np.vstack(run.draws)), self.rng, self.cores)[1]
         values = np.empty((density.size, len(run.draws) * draws))
         for first in range(0, values.shape[1], draws):
             # Each chain is let go once it has been read.

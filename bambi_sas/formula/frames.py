@@ -17,6 +17,7 @@ _NUMBER_AS_TEXT = re.compile(rf"{_NUMBER}([%€$£*]|\s[^\d\s][^\s]{{0,7}})?\s*"
 _NUMBER_WITH_SUFFIX = re.compile(rf"{_NUMBER}([^\W\d]|[°/])[^\s]{{0,7}}\s*", re.IGNORECASE)
 # More levels than this, all like numbers, are measurements rather than codes such as '1st'.
 _MOST_CODES = 12
+_MOST_IMPUTATIONS = 1000
 
 
 def as_pandas(data: Any) -> pd.DataFrame:
@@ -33,6 +34,29 @@ def as_pandas(data: Any) -> pd.DataFrame:
             "For a single row, use data.iloc[[i]]."
         )
     return data
+
+
+def copies_of(data: Any) -> list[pd.DataFrame]:
+    """Return a frame, or each of a list of them, which must have the same columns and length."""
+    if not isinstance(data, list | tuple):
+        return [as_pandas(data)]
+    if not 0 < len(data) <= _MOST_IMPUTATIONS:
+        raise ValueError(
+            f"A list of imputed data sets must have 1 to {_MOST_IMPUTATIONS:,}, not {len(data):,}."
+        )
+    first, *others = copies = [as_pandas(each) for each in data]
+    for index, other in enumerate(others, 1):
+        if len(apart := first.columns.symmetric_difference(other.columns, sort=False)):
+            fault = f"only one of them has the column {_messages.listing(apart)}"
+        elif len(other) != len(first):
+            fault = f"they have {len(first):,} and {_messages.rows(len(other))}"
+        else:
+            continue
+        raise ValueError(
+            f"data[0] and data[{index}] are not imputations of one data set: {fault}. Give every "
+            "frame the same columns, and the same rows in the same order."
+        )
+    return copies
 
 
 def require_columns(data: pd.DataFrame, names: Iterable[str]) -> None:
@@ -130,8 +154,8 @@ def _complete_rows(columns: dict[str, pd.Series], optional: Collection[str], dro
     if not dropna:
         raise ValueError(
             f"Values are missing in {where}, first at index "
-            f"{_messages.listing(index[lacking][:1])}. Fill them in, remove those rows, "
-            "or give the model dropna=True."
+            f"{_messages.listing(index[lacking][:1])}. Remove those rows, or give the model "
+            "dropna=True; or impute them several times, and fit the list of completed frames."
         )
     _messages.warn(
         f"Dropped {lacking.sum():,} of {len(index):,} rows with missing values in {where}."

@@ -41,6 +41,8 @@ def build(design: Design, rows: Training) -> pm.Model:
                     eta += pt.dot(term.centred(x.dense()), b)
             natural = inverse_link(design.link(name))(eta)
             parameters.append(pm.Deterministic(design.labels[name], natural, dims=ROW))
+        if design.response.adds_sigma:
+            parameters[1] = pt.sqrt(parameters[1] ** 2 + parameters.pop() ** 2)
         _observe(design, rows, parameters)
         for index, (names, function) in enumerate(design.options.potentials or ()):
             pm.Potential(

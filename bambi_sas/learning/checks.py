@@ -248,12 +248,6 @@ def check_response(design: Design, training: Training, is_distributional: bool) 
         if len(y):
             name, value = _as_typed(response, counted.values, y[0])
         raise ValueError(f"{name} is constant, at {value:g}. There is nothing to model.")
-    if observed.weights.mean() > 5 and np.any(observed.weights % 1):
-        _messages.warn(
-            f"The weights in {response.weights!r} make {_messages.rows(len(observed))} count as "
-            f"{observed.weights.sum():,.0f}, and narrow every interval to match. If they are "
-            "survey weights, divide them by their mean."
-        )
     if response.recording.step and "step" not in response.recording.inferred:
         _check_grid(response, observed)
     _check_bound_scale(response, np.where(observed.is_continuous, observed.modelled, y[0]), frame)

@@ -17,7 +17,16 @@ from bambi_sas.design.training import Training, kept_rows
 from bambi_sas.formula import expressions, frames, text
 from bambi_sas.formula.expressions import Call, Name
 from bambi_sas.formula.plans import FACTOR_CALLS, OWN_BLOCK, Plan, uncoded
-from bambi_sas.learning import checks, coding, names, right_side, serial
+from bambi_sas.learning import (
+    checks,
+    coding,
+    imputations,
+    known_errors,
+    names,
+    right_side,
+    serial,
+    survey,
+)
 from bambi_sas.response import left_side
 from bambi_sas.response.families import FAMILIES
 from bambi_sas.response.links import LINKS, Link
@@ -27,7 +36,7 @@ type Sides = dict[str, list[Plan]]
 
 def learn(
     formulas: list[str],
-    data: pd.DataFrame,
+    data: Any,
     family: str,
     links: dict[str, Link],
     categorical: Collection[str],
@@ -35,22 +44,32 @@ def learn(
     explicit: Collection[str],
     lookup: names.Lookup,
 ) -> tuple[Design, Training]:
-    """Read the formulas and learn their terms. ``lookup`` finds the user's own names."""
-    checks.require_few_rows(data)
+    """Read the formulas and learn their terms, from a frame or a list of imputed ones.
+
+    ``lookup`` finds the user's own names.
+    """
+    copies = frames.copies_of(data)
+    checks.require_few_rows(copies[0])
+    data = imputations.composite(copies)
     sides = {name: right_side.parse(right) for name, right in right_sides(formulas, family).items()}
     response = left_side.parse(text.split(formulas[0])[0], lookup)
     response = replace(response, family=family, has_hurdle="hu" in sides)
     links = links | ({"hu": LINKS["logit"]} if response.has_hurdle else {})
+    sides, links = known_errors.added(response, sides, links)
     sides, linking = serial.taken_out(sides)
     named, own = names.find(linking, data, explicit, lookup)
     found = serial.read(linking[0], named) if linking else None
-    design = Design(tuple(formulas), response, links, own, options, serial=found)
+    design = Design(
+        tuple(formulas), response, links, own, options, serial=found, imputations=len(copies)
+    )
     design, frame, sides = with_columns(design, sides, data, categorical, explicit, lookup)
     response.check_covariates(frame)
-    design = replace(design, response=response.settled(frame))
     # Under copy-on-write a shallow copy is free, and the user's later changes don't reach it.
     source = kept_rows(design, data, frame.columns).copy(deep=pd.__version__ < "3")
+    response = survey.with_weights_read(response, frame, source)
+    design = replace(design, response=response.settled(frame))
     training, scope = Training(frame, design.response.observe(frame), source), design.scope(frame)
+    known_errors.check(response, sides, scope)
     checks.check_rows_alone(sides, scope)
     checks.check_comparisons(sides, data)
     checks.check_predictor_codes(design, sides | {"": linking}, frame)
@@ -62,7 +81,8 @@ def learn(
     if found is not None:
         serial.check(design, found, training.observed)
         design = replace(design, serial=found.learnt(frame, design.names))
-    return design, training
+    design = survey.settled(known_errors.with_normal_shape(design), training)
+    return design, imputations.trainings(design, training, copies)
 
 
 def relearn(design: Design, frame: pd.DataFrame) -> tuple[Design, Training]:
@@ -75,7 +95,8 @@ def relearn(design: Design, frame: pd.DataFrame) -> tuple[Design, Training]:
     }
     sides = {name: [term.plan for term in design.terms_of(name)] for name in design.varying}
     training = Training(frame, design.response.observe(frame), frame)
-    fresh = _with_terms(replace(design, columns=known, holds_values=False), sides, training)
+    fresh = replace(design, columns=known, holds_values=False, imputations=1)
+    fresh = _with_terms(fresh, sides, training)
     terms = []
     for old, new in zip(design.terms, fresh.terms, strict=True):
         kept = ("label", "given", *("has_own_dims", "aliases") * isinstance(old, Group))
@@ -201,7 +222,7 @@ def _with_own_blocks(terms: list[Term]) -> list[Term]:
 
 def _with_terms(design: Design, sides: Sides, training: Training) -> Design:
     scope = design.scope(training.frame)
-    checks.check_response(design, training, len(sides) > 1 + design.response.has_hurdle)
+    checks.check_response(design, training, not {"mu", "hu"} >= set(sides))
     with _threads.serial_blas(), np.errstate(all="ignore"):
         design = replace(design, terms=tuple(terms_of(design, sides, training)), rows=len(scope))
         checks.check_terms(design, scope)

@@ -45,7 +45,7 @@ _INSTEAD = {
     ),
     "pbm": "For a smooth, write s(x); it can't be made monotone.",
     "me": "Predictors measured with error are not supported. Write x, for its recorded value.",
-    "mi": "Missing values are not modelled. Impute them first, or pass dropna=True.",
+    "mi": "Missing values are not modelled. Pass a list of imputed data sets, or dropna=True.",
     "gr": "Write (1|group); its options, such as by=, are not supported.",
     "mm": "Membership of several groups is not supported.",
     "relevel": "Write T(x, ref='level').",

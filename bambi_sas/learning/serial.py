@@ -47,8 +47,13 @@ def read(plan: Plan, columns: Collection[str]) -> Serial:
 def check(design: Design, serial: Serial, observed: Observations) -> None:
     """Refuse a model whose rows have no normal scores to correlate, or have them twice over."""
     response = design.response
-    if response.has_hurdle or (response.weights and not serial.is_followed):
-        what = "a hurdle" if response.has_hurdle else "weights"
+    others = {
+        "a hurdle": response.has_hurdle,
+        "weights": response.weights and not serial.is_followed,
+        "surveyed()": response.survey and not serial.is_followed,
+        "se(sigma=True)": response.adds_sigma and not serial.is_followed,
+    }
+    for what in (what for what, is_there in others.items() if is_there):
         raise ValueError(
             f"{serial.name} can't be combined with {what}. Use a group effect such as "
             f"(1|{serial.group or 'id'}) instead"

@@ -8,8 +8,10 @@ from matplotlib.figure import Figure
 from scipy import special, stats
 
 from bambi_sas.plots import canvas
-from bambi_sas.workflow.calibration import Sample
-from bambi_sas.workflow.fit import Fit, scored
+from bambi_sas.workflow.fit import Fit, residual_sample
+
+# Where the band's design effect is found.
+_SCORES = np.linspace(-3, 3, 7)
 
 
 def plot_worm(
@@ -42,8 +44,7 @@ def plot_worm(
     -------
     matplotlib.figure.Figure
     """
-    _, limits, weights, labels = scored(fit, data, by, bands, new_groups)
-    sample = Sample.of(limits, weights)
+    sample, labels = residual_sample(fit, data, by, bands, new_groups)
     subsets = {"": sample} if labels is None else sample.by_band(labels)
     figure, panels = canvas.panels(len(subsets), ax, height=2.7, sharex=True, sharey=True)
     for panel, (title, part) in zip(panels, subsets.items(), strict=True):
@@ -55,7 +56,9 @@ def plot_worm(
             stats.beta.ppf([[0.025], [0.5], [0.975]], rank + 1, count - rank)
         )
         z = np.quantile(part.z, (rank + 0.5) / count, weights=part.weights, method="inverted_cdf")
-        panel.fill_between(expected, low - expected, high - expected, color="#dedede", linewidth=0)
+        widening = np.interp(expected, _SCORES, [part.design_effect(part.z <= z) for z in _SCORES])
+        low, high = ((limit - expected) * np.sqrt(widening) for limit in (low, high))
+        panel.fill_between(expected, low, high, color="#dedede", linewidth=0)
         panel.axhline(0, color=canvas.GREY, linewidth=0.8)
         panel.scatter(expected, z - expected, s=7, color=canvas.COLOURS[0], linewidths=0)
         canvas.label(panel, "expected z-score", "observed - expected", canvas.counted(title, count))

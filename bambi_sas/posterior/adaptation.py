@@ -14,6 +14,7 @@ import pandas as pd
 
 from bambi_sas import _messages, _threads
 from bambi_sas._progress import progress
+from bambi_sas.design.weighting import Weighting
 from bambi_sas.posterior import gibbs, plausibility, small
 from bambi_sas.posterior.batch import RowBatch, Rows
 from bambi_sas.posterior.gibbs import Factor, Problem
@@ -129,6 +130,9 @@ def adapt(posterior: Posterior, frame: pd.DataFrame, seed: Any, show: bool) -> P
         raise ValueError("adapt() needs a group effect, such as (1|site), and this fit has none.")
     observed = design.response.observe(frame)
     scope = design.scope(frame)
+    if design.response.survey:
+        finest = max((g.groups(scope)[0] for g in design.groupings.values()), key=np.max)
+        observed = replace(observed, weights=Weighting.split(observed.weights, finest).within)
     everyone = np.arange(len(frame))
     priors = _priors(
         posterior, [Effects.of(posterior, g, scope) for g in design.groupings.values()]

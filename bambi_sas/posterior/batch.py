@@ -9,6 +9,7 @@ import pandas as pd
 
 from bambi_sas.design.design import Design
 from bambi_sas.distribution.laws import Law
+from bambi_sas.native import special
 from bambi_sas.response.links import LINKS
 from bambi_sas.response.predictive import Predictive
 
@@ -101,6 +102,8 @@ class RowBatch:
         for name, role in design.family.roles.items():
             link, usual, eta = design.link(name), LINKS[role.link], self.predictors[name]
             values.append(eta if link is usual else usual.forward(link.inverse(eta)))
+        if design.response.adds_sigma:
+            values[1] = 0.5 * special.log_add(2 * values[1], 2 * self.predictors["se"])
         law = design.family.law(*values)
         if self.blur is None or design.family.blurred is None:
             return law

@@ -50,7 +50,8 @@ def columns(
         _warn(design, is_poor[copies], errors[:, : len(_SCORES)].max(), new_groups)
     names = [f"P{100 * x:g}" if kind == "prob" else tables.sd_line(x) for x in labels]
     values = np.column_stack([parameters[copies], lines, errors.max(axis=1)[copies]])
-    return dict(zip([*design.roles, *names, ERROR], values.T, strict=True))
+    shown = [name for name in design.roles if name != "se"]
+    return dict(zip([*shown, *names, ERROR], values.T, strict=True))
 
 
 def _targets(block: RowBatch, scores: np.ndarray) -> np.ndarray:

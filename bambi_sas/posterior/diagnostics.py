@@ -1,7 +1,7 @@
 """Check convergence, by the rank-normalised R-hat and ESS of Vehtari et al. (2021)."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,17 @@ class Diagnostics:
     def is_hopeless(self) -> bool:
         """Whether the chains disagree by more than longer ones or smaller steps would mend."""
         return self.r_hat > 1.7
+
+    def with_others(self, others: Iterable["Diagnostics"]) -> "Diagnostics":
+        """Return the health of several runs together: the worst of each measure."""
+        runs = [self, *others]
+        return replace(
+            min(runs, key=lambda each: each.ess_bulk),
+            divergences=sum(each.divergences for each in runs),
+            r_hat=max(each.r_hat for each in runs),
+            modes=max(each.modes for each in runs),
+            max_r_hat=max(each.max_r_hat for each in runs),
+        )
 
     @property
     def problems(self) -> list[str]:

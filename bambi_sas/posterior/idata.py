@@ -47,7 +47,8 @@ def assembled(
     groups = {name: x.as_dataset() for name, x in sampled.as_groups().items()} | dict(others)
     if training is not None:
         groups["observed_data"] = observed(posterior, training).to_dataset().assign_attrs(ATTRS)
-        if np.isfinite(training.observed.log_jacobian).all():
+        # Imputations have no one set of rows to score.
+        if np.isfinite(training.observed.log_jacobian).all() and not training.imputations:
             groups["log_likelihood"] = (
                 log_likelihood(sampled.of_training, training.frame).to_dataset().assign_attrs(ATTRS)
             )

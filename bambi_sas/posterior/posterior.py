@@ -68,11 +68,25 @@ class Posterior:
         step = max(self.size // most, 1)
         if step == 1 or step > self.shape[1]:
             return self
-        kept = np.arange(self.size).reshape(self.shape)[:, ::step].ravel()
-        samples = self.samples | {"draw": self.samples["draw"][::step]}
+        return self.taking(np.arange(0, self.shape[1], step))
+
+    def taking(self, positions: np.ndarray) -> "Posterior":
+        """Return it with only the draws at some positions of each chain."""
+        kept = np.arange(self.size).reshape(self.shape)[:, positions].ravel()
+        samples = self.samples | {"draw": self.samples["draw"][positions]}
         return replace(
             self, draws={n: x.take(kept, 1) for n, x in self.draws.items()}, samples=samples
         )
+
+    def moved(self, shifts: Mapping[str, np.ndarray]) -> "Posterior":
+        """Return it with something added to the coefficients that some variables hold."""
+        draws = dict(self.draws)
+        for term in (term for term in self.design.terms if term.variable in shifts):
+            draws[term.variable] = term.moved(draws[term.variable], shifts[term.variable])
+            # How much a smooth was penalised is as it was.
+            summaries = term.summaries(draws).items()
+            draws |= {name: x for name, (_, x) in summaries if name != f"{term.label}_edf"}
+        return replace(self, draws=draws)
 
     def positions_of(self, thinned: "Posterior") -> np.ndarray:
         """Return where a thinned posterior's draws lie among its own."""

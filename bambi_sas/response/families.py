@@ -96,6 +96,9 @@ def _precision(typical: Callable[[float, float], float]) -> Role:
 
 # Any family's chance of a zero. Its typical value comes from the share of zeros.
 HURDLE = Role(lambda *_: 0.5, "logit", 1.5, 1.0, 1.0, 0.2, meaning="chance of zero")
+# Beside a learnt sigma, a known standard error is a parameter whose predictor is one offset.
+KNOWN_ERROR = Role(lambda *_: 1.0, meaning="known error")
+
 _MU, _POSITIVE_MU, _POSITIVE = _location("identity"), _location("log"), (0.0, math.inf)
 _SCALE = Role(lambda centre, spread: spread, meaning="scale")
 _RELATIVE_SCALE = Role(lambda centre, spread: math.asinh(spread / centre), meaning="scale")

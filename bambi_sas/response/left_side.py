@@ -13,6 +13,7 @@ from bambi_sas.formula.text import NAME, quote, unquote
 from bambi_sas.response import transforms
 from bambi_sas.response.recording import Recording
 from bambi_sas.response.response import Operand, Response
+from bambi_sas.response.survey import Survey
 from bambi_sas.response.transforms import Transform
 
 _TOKEN = re.compile(rf"{NAME.pattern}|{expressions.STRING}")
@@ -21,6 +22,9 @@ _MODULE = re.compile(r"^(np|numpy|math|special|scipy\.special)\.")
 _WRAPPERS = {
     "censored": ("high", "status"),
     "weighted": ("weights",),
+    "counted": ("n",),
+    "surveyed": ("w", "cluster", "strata"),
+    "se": ("se", "sigma"),
     "truncated": ("lb", "ub"),
     "bounded": ("lb", "ub"),
     "rounded": ("step",),
@@ -28,13 +32,14 @@ _WRAPPERS = {
 }
 _SYNONYMS = {"constrained": "truncated"}
 # As in y | cens(status).
-_FROM_BRMS = {"cens": "censored", "weights": "weighted", "trunc": "truncated"}
+_FROM_BRMS = {"cens": "censored", "weights": "weighted", "trunc": "truncated", "se": "se"}
 _WHAT_WORKS = (
     "The left of '~' can be a column y, or log(y), log10(y), log2(y), log1p(y), log(y + 1), "
     "sqrt(y), logit(y), log_ratio(y, base), log(y / base), difference(y, base) or your own "
     "Transform. Any of these can stand in censored(..., status), censored(..., high, status), "
-    "truncated(..., lb, ub), weighted(..., weights), rounded(..., step), bounded(..., lb, ub) and "
-    "exact(...), each at most once. Put backticks around a name with spaces or symbols."
+    "truncated(..., lb, ub), rounded(..., step), bounded(..., lb, ub), exact(...) and one of "
+    "counted(..., n), surveyed(..., w, cluster=, strata=) and weighted(..., w), each at most once. "
+    "Put backticks around a name with spaces or symbols."
 )
 
 
@@ -76,6 +81,8 @@ class _Parser:
         inner, wrappers = self._unwrap(tree)
         said: dict[str, Any] = {"reads_column": "exact" not in wrappers}
         recording = Recording()
+        if len({"weighted", "counted", "surveyed"} & set(wrappers)) > 1:
+            raise _NoMatch
         for wrapper, given in wrappers.items():
             match wrapper, given:
                 case "censored", {"status": status, "high": high}:
@@ -83,7 +90,18 @@ class _Parser:
                 case "censored", {"status": status} | {"high": status}:
                     said |= self._status(status)
                 case "weighted", {"weights": weights}:
-                    said["weights"] = self._name(weights)
+                    said |= {"weights": self._name(weights), "reads_weights": True}
+                case "counted", {"n": counts}:
+                    said["weights"] = self._name(counts)
+                case "surveyed", _:
+                    names = {key: self._name(node) for key, node in given.items()}
+                    cluster = (names["cluster"],) if "cluster" in names else ()
+                    said["weights"] = names.get("w")
+                    said["survey"] = Survey(cluster, names.get("strata"))
+                case "se", {"se": error}:
+                    # An estimate's least value is no floor, nor are its decimals a grid.
+                    said |= {"known_error": self._source(error), "reads_column": False}
+                    said["adds_sigma"] = "sigma" in given and self._truth(given["sigma"])
                 case "truncated", _ if given:
                     said["truncation"] = self._bounds(given, inner)
                     said["is_explicit"] = all(isinstance(n, ast.Call) for n in given.values())
@@ -132,7 +150,7 @@ class _Parser:
         """Read the column of censoring or, inside brms's ``cens()``, arithmetic on one."""
         if not self.has_brms_codes:
             return {"status": self._name(node)}
-        source = re.sub(r"\bn\d+\b", lambda key: self.tokens[key[0]], ast.unparse(node))
+        source = self._source(node)
         rule = expressions.read(source)[1]
         calls = [each for each in expressions.walk(rule) if isinstance(each, expressions.Call)]
         columns = expressions.variables(rule)
@@ -142,6 +160,13 @@ class _Parser:
                 "cens(1 - event)."
             )
         return {"status": columns[0], "status_rule": rule}
+
+    def _source(self, node: ast.expr) -> str:
+        """Return an expression as it was typed."""
+        return re.sub(r"\bn\d+\b", lambda key: self.tokens[key[0]], ast.unparse(node))
+
+    def _truth(self, node: ast.expr) -> bool:
+        return {"True": True, "TRUE": True, "False": False, "FALSE": False}[self._name(node)]
 
     def _placeholder(self, token: re.Match[str]) -> str:
         key = f"n{len(self.tokens)}"

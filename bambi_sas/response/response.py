@@ -16,6 +16,7 @@ from bambi_sas.response import codes, detection, transforms
 from bambi_sas.response.families import FAMILIES
 from bambi_sas.response.observations import BRMS_CODES, STATUS_CODES, Observations
 from bambi_sas.response.recording import Recording
+from bambi_sas.response.survey import Clusters, Survey, relative
 from bambi_sas.response.transforms import Transform
 
 # A column's name, or a number.
@@ -50,6 +51,14 @@ class Response:
         Whether a negative draw of a square root stands for its mirror image, rather than for zero.
     fits_fold : bool
         Whether the likelihood counts that mirror image. Only fits of format 1 leave it out.
+    survey : Survey, optional
+        Without one, any weights are counts of rows.
+    reads_weights : bool
+        Whether the column of weights has yet to show which of the two they are.
+    known_error : str, optional
+        What stands in brms's ``se()``.
+    adds_sigma : bool
+        Whether a learnt ``sigma`` adds to that error's variance.
     """
 
     column: str
@@ -70,6 +79,10 @@ class Response:
     fits_fold: bool = True
     knows_zeros: bool = False
     status_rule: Node | None = None
+    survey: Survey | None = None
+    reads_weights: bool = False
+    known_error: str | None = None
+    adds_sigma: bool = False
 
     @property
     def transform(self) -> Transform:
@@ -93,12 +106,24 @@ class Response:
     @property
     def annotations(self) -> list[str]:
         """The columns that say how each response was observed."""
-        return [name for name in (self.status, self.high, self.weights) if isinstance(name, str)]
+        names = (self.status, self.high, self.weights, *self.survey_columns)
+        return [name for name in names if isinstance(name, str)]
+
+    @property
+    def survey_columns(self) -> list[str]:
+        """The columns of any clusters and strata."""
+        return self.survey.columns if self.survey else []
+
+    def clusters(self, frame: pd.DataFrame) -> Clusters:
+        """Return the clusters of some rows. Without a survey, each row is one."""
+        return (self.survey or Survey()).clusters(frame)
 
     def settled(self, frame: pd.DataFrame) -> "Response":
         """Return it with all that is learnt from the training rows. Refits keep that."""
         values, status = _values(self.column, frame), self.status_of(frame)
         weights, recording = self.weights_of(frame), self.recording
+        # How a column was recorded shows in the rows that were measured, whoever they stand for.
+        weights = np.sign(weights) if self.survey else weights
         is_seen = (status == 0) & (weights > 0)
         if not np.any((status % 2 == 0) & (weights > 0)):
             raise ValueError(
@@ -342,14 +367,14 @@ class Response:
         return np.array(found)[positions]
 
     def weights_of(self, frame: pd.DataFrame) -> np.ndarray:
-        """Return the rows' weights, which are 1 without their column."""
+        """Return the rows' weights, which are 1 without their column. A survey's average 1."""
         weights = _values(self.weights if self.weights and self.weights in frame else 1.0, frame)
         if negative := np.sum(weights < 0):
             raise ValueError(
                 f"Column {self.weights!r} is negative in {_messages.rows(negative)}. "
                 "Weights must be 0 or more."
             )
-        return weights
+        return relative(weights) if self.survey else weights
 
 
 def _values(operand: Operand, frame: pd.DataFrame) -> np.ndarray:

@@ -19,6 +19,7 @@ from bambi_sas.formula import expressions, plans
 from bambi_sas.response.links import LINKS, Link
 from bambi_sas.response.recording import Recording
 from bambi_sas.response.response import Response
+from bambi_sas.response.survey import Survey
 
 SCHEMA: dict[str, dict[str, str]] = json.loads(Path(__file__).with_name("schema.json").read_bytes())
 RECORDS: dict[str, type] = {
@@ -26,6 +27,7 @@ RECORDS: dict[str, type] = {
     "options": design.Options,
     "response": Response,
     "recording": Recording,
+    "survey": Survey,
     "column": Column,
     "prior": Prior,
     "fixed": terms.Fixed,

@@ -65,8 +65,8 @@ def encode(contents: Contents) -> bytes:
     sampled, training, others = contents
     design, groups = sampled.posterior.design, sampled.as_groups()
     groups |= {name: Arrays.of_dataset(dataset) for name, dataset in others.items()}
-    if training is not None:
-        groups[_ROWS] = rows.encode_frame(training.frame)
+    for index, copy in enumerate(training.copies if training else ()):
+        groups[_rows_of(index)] = rows.encode_frame(copy.frame)
     if sampled.unadapted is not None:
         groups[_UNADAPTED] = sampled.unadapted.as_arrays()
     buffer = io.BytesIO()
@@ -157,6 +157,10 @@ def _rebuilt(
         encoded = [about["design"], about["fingerprints"]]
         design, saved = codec.decode(format_2.migrate(encoded) if version == 2 else encoded, own)
         training = frame and _training(design, frame)
+        if training and design.imputations > 1:
+            others = (groups.pop(_rows_of(index)) for index in range(1, design.imputations))
+            copies = (training, *(_training(design, each) for each in others))
+            training = dataclasses.replace(training, imputations=copies)
         changed, health = fingerprints.changed(design, saved), Diagnostics(**about["diagnostics"])
     before = groups.pop(_UNADAPTED, None)
     unadapted = before and Posterior.of_arrays(
@@ -168,8 +172,12 @@ def _rebuilt(
     del groups["posterior"]
     if "sample_stats" in groups and set(groups["sample_stats"].variables) == set(sampled.stats):
         del groups["sample_stats"]
-    others = {name: arrays.as_dataset() for name, arrays in groups.items()}
-    return Contents(sampled, training, others), changed
+    added = {name: arrays.as_dataset() for name, arrays in groups.items()}
+    return Contents(sampled, training, added), changed
+
+
+def _rows_of(imputation: int) -> str:
+    return f"{_ROWS}_{imputation}" if imputation else _ROWS
 
 
 def _training(design: Design, arrays: Arrays) -> Training:

@@ -114,7 +114,10 @@ def _read(
         for p, right in learning.right_sides(formulas, family).items()
     }
     response = replace(
-        left_side.parse(text.split(formulas[0])[0], lookup), family=family, reads_column=False
+        left_side.parse(text.split(formulas[0])[0], lookup),
+        family=family,
+        reads_column=False,
+        reads_weights=False,
     )
     options = Options(**{name: arguments[name] for name in vars(Options())})
     design = Design(

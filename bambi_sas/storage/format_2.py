@@ -9,9 +9,16 @@ _TAGS = {"Splines": "b_splines"}
 # Fields that it lacked, with the values that keep its meaning.
 _ADDED: dict[str, dict[str, Any]] = {
     "recording": {"fine_step": 0.0},
-    "response": {"knows_zeros": False, "status_rule": None},
+    "response": {
+        "knows_zeros": False,
+        "status_rule": None,
+        "survey": None,
+        "reads_weights": False,
+        "known_error": None,
+        "adds_sigma": False,
+    },
     # Its knots and ranges were averages, from which the extreme rows can be worked out.
-    "design": {"holds_values": True, "serial": None},
+    "design": {"holds_values": True, "serial": None, "imputations": 1},
 }
 
 

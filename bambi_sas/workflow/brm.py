@@ -19,7 +19,8 @@ def brm(formula: FormulaLike, data: Any, family: FamilyLike = "sinhasinh", **opt
     ----------
     formula : str or bambi.Formula
         See `bf`.
-    data : pandas.DataFrame or polars.DataFrame
+    data : pandas.DataFrame or polars.DataFrame, or a list of them
+        A list holds imputations of one data set, whose draws are pooled.
     family : str or bambi.Family, default "sinhasinh"
     **options
         The keywords of `Model` (``priors``, ``dropna``, ...) and of `Model.fit` (``draws``,

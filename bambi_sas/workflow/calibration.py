@@ -9,9 +9,11 @@ import scipy
 from scipy import special
 
 from bambi_sas import _messages
+from bambi_sas.design.design import Design
 from bambi_sas.design.serial import Visits
 from bambi_sas.distribution.composed import Average
 from bambi_sas.formula.bands import edges
+from bambi_sas.response.survey import Clusters, Survey
 
 _MOST_COPIES = 5_000_000
 # Counting from 0, the visits from this one on are checked together.
@@ -35,6 +37,15 @@ def bands_of(column: pd.Series, count: int, is_factor: bool) -> pd.Categorical:
     return pd.Categorical(np.array(names)[codes], categories=list(dict.fromkeys(names)))
 
 
+def clusters_of(design: Design, frame: pd.DataFrame) -> Clusters | None:
+    """Return the sets of rows whose z-scores are not independent: a survey's, or each person's."""
+    survey, serial = design.response.survey, design.serial
+    if survey is None and serial and serial.group and not design.response.weights:
+        survey = Survey((serial.group,))
+    is_there = survey and survey.cluster and all(name in frame for name in survey.cluster)
+    return survey.clusters(frame) if survey and is_there else None
+
+
 def residuals(limits: np.ndarray) -> np.ndarray:
     """Give each row a random z-score between those of its ``limits``, so that all can be normal."""
     low, high = limits.T
@@ -47,21 +58,25 @@ def residuals(limits: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Sample:
-    """Residuals with weights, and the row that each is of."""
+    """Residuals with weights, the row that each is of, and any clusters of all the rows."""
 
     z: np.ndarray
     weights: np.ndarray
     rows: np.ndarray
+    clusters: Clusters | None = None
 
     @classmethod
-    def of(cls, limits: np.ndarray, weights: np.ndarray) -> "Sample":
+    def of(
+        cls, limits: np.ndarray, weights: np.ndarray, clusters: Clusters | None = None
+    ) -> "Sample":
         """Make it. A whole weight stands for so many rows, each with its own residual."""
         is_table = not np.any(weights % 1) and weights.sum() <= _MOST_COPIES
         rows = np.repeat(np.arange(len(weights)), weights.astype(int) if is_table else weights > 0)
-        return cls(residuals(limits[rows]), np.ones(len(rows)) if is_table else weights[rows], rows)
+        own = np.ones(len(rows)) if is_table else weights[rows]
+        return cls(residuals(limits[rows]), own, rows, clusters)
 
     def __getitem__(self, chosen: np.ndarray) -> "Sample":
-        return Sample(self.z[chosen], self.weights[chosen], self.rows[chosen])
+        return Sample(self.z[chosen], self.weights[chosen], self.rows[chosen], self.clusters)
 
     def by_band(self, bands: pd.Categorical) -> dict[str, "Sample"]:
         """Split it by a label of each row."""
@@ -74,6 +89,21 @@ class Sample:
     def size(self) -> int:
         """The number of unweighted rows that would tell as much."""
         return max(round(self.weights.sum() ** 2 / np.sum(self.weights**2)), 1)
+
+    def design_effect(self, values: np.ndarray) -> float:
+        """Return by what factor clusters shrink its `size`, for the mean of some values.
+
+        As in Korn and Graubard (1998), it allows for being estimated from few clusters. It is at
+        least 1, since a model's residuals have had most of any strata's gain taken out.
+        """
+        if self.clusters is None:
+            return 1.0
+        terms, count = np.zeros(len(self.clusters.codes)), len(self.clusters.codes)
+        values = np.nan_to_num(values, posinf=0, neginf=0)
+        terms[self.rows] = self.weights * (values - np.average(values, weights=self.weights))
+        degrees = max(self.clusters.degrees(np.bincount(self.rows, minlength=count) > 0), 1)
+        doubt = special.stdtrit(degrees, 0.975) / special.stdtrit(max(len(self.z) - 1, 1), 0.975)
+        return max(doubt**2 * self.clusters.variance(terms) / (terms @ terms + 1e-300), 1.0)
 
     def share_below(self, z: float) -> float:
         """Return the share of residuals of at most ``z``."""
@@ -119,13 +149,18 @@ def of_gains(
 def _checks(sample: Sample, probs: np.ndarray) -> list[tuple[str, float, float, float, float]]:
     rows, n = [], sample.size
     for prob in probs:
-        low, high = scipy.stats.binom.ppf(_RANGE, n, prob) / n
+        size = max(round(n / sample.design_effect(sample.z <= special.ndtri(prob))), 1)
+        low, high = scipy.stats.binom.ppf(_RANGE, size, prob) / size
         rows.append(
             (f"below {100 * prob:g}%", sample.share_below(special.ndtri(prob)), prob, low, high)
         )
     if n >= 4:
         names, expected = ("mean", "sd", "skew", "excess kurtosis"), (0.0, 1.0, 0.0, 0.0)
-        rows += zip(names, sample.moments(), expected, *_moment_ranges(n), strict=True)
+        # Under a normal, each moment follows the mean of one of Hermite's polynomials.
+        influences = np.polynomial.hermite_e.hermevander(np.clip(sample.z, -40, 40), 4).T[1:]
+        sizes = [max(round(n / sample.design_effect(x)), 4) for x in influences]
+        ranges = np.array([_moment_ranges(size)[:, i] for i, size in enumerate(sizes)]).T
+        rows += zip(names, sample.moments(), expected, *ranges, strict=True)
     return rows
 
 

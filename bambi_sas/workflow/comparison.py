@@ -5,7 +5,9 @@ from collections.abc import Mapping
 import arviz as az
 import numpy as np
 import pandas as pd
+from scipy import special
 
+from bambi_sas.workflow.crossval import standard_error
 from bambi_sas.workflow.fit import Fit
 
 
@@ -62,6 +64,12 @@ def compare(fits: Mapping[str, Fit | az.ELPDData], method: str = "stacking") -> 
     with np.errstate(all="ignore"):
         table = az.compare(scores, method=method, round_to="none")
     pointwise = np.column_stack([scores[name].elpd_i for name in table.index])
+    if surveys := [x.elpd_i.attrs for x in scores.values() if "clusters" in x.elpd_i.attrs]:
+        # If the fits name different clusters, the largest are the cautious choice.
+        coarsest = min(surveys, key=lambda about: len(about["strata"]))
+        table["se"] = [standard_error(x, coarsest) for x in pointwise.T]
+        table["dse"] = [standard_error(x - pointwise[:, 0], coarsest) for x in pointwise.T]
+        table["p_worse"] = special.ndtr(table["elpd_diff"].abs() / table["dse"])
     if method.lower() == "stacking" and (
         "weights" in reference.attrs or np.abs(pointwise).max() > 300
     ):

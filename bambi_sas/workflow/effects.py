@@ -1,5 +1,6 @@
 """Averages over a population, and how they change when one variable is set otherwise."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +11,10 @@ import pandas as pd
 from bambi_sas import _messages
 from bambi_sas._progress import progress
 from bambi_sas.design.design import Design
+from bambi_sas.formula import frames as tidying
 from bambi_sas.formula.expressions import Name
 from bambi_sas.native import order
-from bambi_sas.posterior import averages, population, predictors, quantities, tables
+from bambi_sas.posterior import averages, imputations, population, predictors, quantities, tables
 from bambi_sas.posterior.averages import Population
 from bambi_sas.posterior.posterior import Posterior
 from bambi_sas.workflow import evaluation
@@ -22,15 +24,27 @@ _MOST_CELLS = 2_000
 
 @dataclass(frozen=True)
 class Request:
-    """The rows that make up a population, the columns that split them, and what is wanted."""
+    """The rows that make up a population, the columns that split them, and what is wanted.
+
+    The rows may be several imputations, end to end: ``sources`` says which each row is of.
+    """
 
     posterior: Posterior
     frame: pd.DataFrame
     cells: pd.DataFrame
+    sources: np.ndarray
     of: Any
     new_groups: str
     summary: bool
     ci_prob: float
+
+    @classmethod
+    def of_copies(
+        cls, posterior: Posterior, read: list[pd.DataFrame], cells: list[Any], *options: Any
+    ) -> "Request":
+        """Make it from the rows and the cells of one frame, or of each imputation."""
+        sources = np.repeat(np.arange(len(read)), [len(frame) for frame in read])
+        return cls(posterior, pd.concat(read), pd.concat(cells), sources, *options)
 
     def draws(
         self, frames: list[pd.DataFrame], is_smooth: bool = False
@@ -50,17 +64,23 @@ class Request:
             and predictors.has_mixtures(posterior, frames[0])
         ):
             posterior = posterior.thinned(population.DRAWS)
-        weights, found = posterior.design.response.weights_of(self.frame), []
-        with progress("Averaging", len(members) * len(frames), delay=1.0) as advance:
-            for rows in members:
-                for frame in frames:
-                    found.append(
-                        Population.of(
-                            posterior, frame.iloc[rows], weights[rows], self.new_groups
-                        ).draws(wanted, is_smooth)
+        weights = posterior.design.response.weights_of(self.frame)
+        parts = imputations.split(posterior) if self.sources.any() else {0: posterior}
+        found = np.empty((len(members), len(frames), len(wanted), posterior.size))
+        jobs = list(itertools.product(parts, range(len(members)), range(len(frames))))
+        with progress("Averaging", len(jobs), delay=1.0) as advance:
+            for source, cell, setting in jobs:
+                rows = members[cell][self.sources[members[cell]] == source]
+                if not len(rows):
+                    raise ValueError(
+                        f"data[{source}] has no row with {labels.iloc[cell].to_dict()}, as other "
+                        "imputations do. Split by fewer values."
                     )
-                    advance(1)
-        return posterior, labels, np.reshape(found, (len(members), len(frames), len(wanted), -1))
+                own = parts[source], frames[setting].iloc[rows], weights[rows], self.new_groups
+                draws = Population.of(*own).draws(wanted, is_smooth)
+                found[cell, setting][:, posterior.positions_of(parts[source])] = draws
+                advance(1)
+        return posterior, labels, found
 
     def result(
         self,
@@ -109,6 +129,17 @@ def _warn_of_infinities(column: str, names: list[Any]) -> None:
             f"There is no ratio for {_messages.listing(names)}, which is zero for {column!r} in "
             "some draws. Use a difference."
         )
+
+
+def copies_of(design: Design, data: Any) -> list[pd.DataFrame]:
+    """Return one frame, or one for each imputation, as a list."""
+    copies = tidying.copies_of(data)
+    if len(copies) not in (1, design.imputations):
+        raise ValueError(
+            f"data is a list of {len(copies)} frames, but the fit is of {design.imputations}. Pass "
+            "one frame, or one for each imputation, in the order that they were fitted in."
+        )
+    return copies
 
 
 def averaged(request: Request) -> Any:

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from bambi_sas.bridge.model import Model
+    from bambi_sas.workflow.calibration import Sample
     from bambi_sas.workflow.effects import Request
 
 type Names = str | Iterable[str] | None
@@ -108,20 +109,20 @@ class Fit:
         return self._asked(data, new_groups, need).frame
 
     def _asked(self, data: Any, new_groups: str, need: str, given: Any = None) -> Asked:
+        if data is None and self._training and self._training.imputations:
+            _messages.warn(
+                "These are the rows of the first imputation. For others, pass them as data; "
+                "averages(), effects() and loo() use them all."
+            )
         return visits.asked(self._posterior, self._training, data, new_groups, need, given)
 
     def _columns(self, names: Names, data: Any, frame: pd.DataFrame) -> pd.DataFrame:
         """Return any columns, used by the model or not, for the rows of ``frame``."""
-        names = as_list(names)
         if data is None:
             source = require_rows(self._training, "by=").source
         else:
             source = kept_rows(self._design, frames.as_pandas(data), frame.columns)
-        frames.require_columns(source, [name for name in names if name not in frame])
-        columns = {name: (frame if name in frame else source)[name] for name in names}
-        # The user's own categories keep their order.
-        columns |= {n: source[n] for n in names if n in source and source[n].dtype == "category"}
-        return pd.DataFrame({name: x.array for name, x in columns.items()}, range(len(frame)))
+        return _columns_of(names, frame, source)
 
     def _result(
         self, asked: Asked, quantity: Quantity, summary: bool, ci_prob: float, **inner: Any
@@ -366,10 +367,15 @@ class Fit:
         return pd.Series(found, frame.index, name=self._design.response.column)
 
     def _request(self, data: Any, of: Any, by: Names, *options: Any) -> Request:
-        frame = self._rows(data, options[0], "weighted")
-        return workflow.effects.Request(
-            self._posterior, frame, self._columns(by, data, frame), of, *options
-        )
+        if data is None:
+            copies = require_rows(self._training, "A call with no data").copies
+            read, sources = [x.frame for x in copies], [x.source for x in copies]
+        else:
+            sources = workflow.effects.copies_of(self._design, data)
+            read = [self._rows(each, options[0], "weighted") for each in sources]
+            sources = [kept_rows(self._design, each, read[0].columns) for each in sources]
+        cells = [_columns_of(by, *pair) for pair in zip(read, sources, strict=True)]
+        return workflow.effects.Request.of_copies(self._posterior, read, cells, of, *options)
 
     def averages(
         self,
@@ -386,7 +392,8 @@ class Fit:
         Parameters
         ----------
         data : DataFrame, optional
-            One row gives the conditional quantity. Any weights apply.
+            One row gives the conditional quantity. Any weights apply. After multiple imputation
+            it may be a list, with a frame for each; by default, each draw takes its own rows.
         of : str, float, `above` or a list of them, default "mean"
             "mean", "sd", "median", a centile's probability such as 0.9, or ``above(15)``.
         by : str or list of str, optional
@@ -433,8 +440,9 @@ class Fit:
             As for `averages`, with a ``contrast`` too.
         """
         name, values = workflow.effects.settings_of(self._design, variable)
-        if data is not None and values is not None and name not in frames.as_pandas(data).columns:
-            data = frames.as_pandas(data).assign(**{name: values[0]})
+        if data is not None and values is not None:
+            copies = workflow.effects.copies_of(self._design, data)
+            data = [x if name in x.columns else x.assign(**{name: values[0]}) for x in copies]
         return workflow.effects.changed(
             self._request(data, of, by, new_groups, summary, ci_prob), variable, ratio
         )
@@ -495,7 +503,8 @@ class Fit:
         k : int, default 10
             The number of folds, or of groups if there are fewer.
         group_by : str or array_like, optional
-            Leave out whole groups of this column. Their effects are integrated out. Under
+            Leave out whole groups of this column; in a survey, by default, its clusters.
+            Their effects are integrated out. Under
             ``ar()`` or ``track()``, whole people are scored jointly.
         **options
             For `Model.fit`. ``random_seed`` also sets the folds, and is 0 by default so that
@@ -520,7 +529,7 @@ class Fit:
         pandas.DataFrame
             ``residual``; any ``weight``; and with ``by``, each row's ``band`` as in `calibration`.
         """
-        frame, limits, weights, labels = scored(self, data, by, bands, new_groups)
+        frame, limits, weights, labels = _scored(self, data, by, bands, new_groups)
         found = ({} if by is None else {"band": labels}) | (
             {"weight": weights} if self._design.response.weights else {}
         )
@@ -569,10 +578,8 @@ class Fit:
             frame, order, limits = visits.gains(*own)
             labels = _bands(self, data, frame, by, bands)
             return workflow.calibration.of_gains(limits, order, labels, shares)
-        _, limits, weights, labels = scored(self, data, by, bands, new_groups)
-        return workflow.calibration.table(
-            workflow.calibration.Sample.of(limits, weights), labels, shares
-        )
+        sample, labels = residual_sample(self, data, by, bands, new_groups)
+        return workflow.calibration.table(sample, labels, shares)
 
     def adapt(self, data: Any, random_seed: Any = 0, *, progressbar: bool = True) -> Fit:
         """Learn new groups, and update known ones, from rows that the fit has not seen.
@@ -592,7 +599,7 @@ class Fit:
         )
         frame = self._rows(data, "population", "observed")
         design, before = self._design, self._sampled
-        visits.require_one_row_each(design.serial if design.groups else None, frame)
+        visits.require_independent(design, frame)
         trained = (
             [posterior.repeats.digests(design, self._training.frame)] if self._training else []
         )
@@ -673,6 +680,16 @@ def as_list(names: Names) -> list[str]:
     return [] if names is None else [names] if isinstance(names, str) else list(names)
 
 
+def _columns_of(names: Names, frame: pd.DataFrame, source: pd.DataFrame) -> pd.DataFrame:
+    """Return some columns of rows in plain form or, if the model has no use for them, as given."""
+    names = as_list(names)
+    frames.require_columns(source, [name for name in names if name not in frame])
+    columns = {name: (frame if name in frame else source)[name] for name in names}
+    # The user's own categories keep their order.
+    columns |= {n: source[n] for n in names if n in source and source[n].dtype == "category"}
+    return pd.DataFrame({name: x.array for name, x in columns.items()}, range(len(frame)))
+
+
 def fit_of(contents: Contents, is_loaded: bool = False) -> Fit:
     """Make a fit from its parts."""
     fit = Fit.__new__(Fit)
@@ -715,7 +732,16 @@ def predictive_scores(fit: Fit, data: Any, new_groups: str) -> pd.Series:
     return pd.Series(tables.estimates(fit._posterior, frame, quantity, new_groups), frame.index)
 
 
-def scored(
+def residual_sample(
+    fit: Fit, data: Any, by: str | None, bands: int, new_groups: str
+) -> tuple[Sample, Any]:
+    """Return some rows' residuals, with their weights and clusters; and their bands."""
+    frame, limits, weights, labels = _scored(fit, data, by, bands, new_groups)
+    clusters = workflow.calibration.clusters_of(fit._design, frame)
+    return workflow.calibration.Sample.of(limits, weights, clusters), labels
+
+
+def _scored(
     fit: Fit, data: Any, by: str | None, bands: int, new_groups: str
 ) -> tuple[pd.DataFrame, np.ndarray, np.ndarray, Any]:
     """Return some rows, the predictive scores of their limits, their weights and their bands."""

@@ -20,7 +20,6 @@ from bambi_sas.formula import expressions, frames, namespace
 from bambi_sas.formula.text import quote
 from bambi_sas.learning import learning, right_side, serial
 from bambi_sas.posterior import predictors, quantities
-from bambi_sas.posterior.diagnostics import Diagnostics
 from bambi_sas.posterior.sampled import Sampled
 from bambi_sas.response.links import LINKS
 from bambi_sas.workflow import visits
@@ -72,7 +71,8 @@ def follow(
     draws = {name: learnt.posterior.draws[name] for name in own.serial.labels}
     followed = replace(design, serial=replace(own.serial, is_followed=True))
     joined = replace(chart, design=followed, draws={**chart.draws, **draws})
-    return replace(before, posterior=joined, health=_worse(before.diagnostics, learnt.diagnostics))
+    health = before.diagnostics.with_others([learnt.diagnostics])
+    return replace(before, posterior=joined, health=health)
 
 
 def _as_censored(low: np.ndarray, high: np.ndarray) -> dict[str, Any]:
@@ -90,14 +90,3 @@ def _require_on_chart(column: str, z: np.ndarray) -> None:
             f"Column {column!r} of the visits is far off the chart: two thirds of its z-scores lie "
             f"between {low:.3g} and {high:.3g}. Check its units, and those of the covariates."
         )
-
-
-def _worse(first: Diagnostics, second: Diagnostics) -> Diagnostics:
-    """Return the health of two runs together."""
-    return replace(
-        min(first, second, key=lambda each: each.ess_bulk),
-        divergences=first.divergences + second.divergences,
-        r_hat=max(first.r_hat, second.r_hat),
-        modes=max(first.modes, second.modes),
-        max_r_hat=max(first.max_r_hat, second.max_r_hat),
-    )

@@ -51,7 +51,7 @@ def fit_many(
     formula : str or bambi.Formula
         Its response variable, such as the ``y`` of ``"log(y) ~ s(age)"``, stands for each outcome,
         and a name on the left that starts with it, such as ``y_status``, for that outcome's own.
-    data : pandas.DataFrame or polars.DataFrame
+    data : pandas.DataFrame or polars.DataFrame, or a list of imputed ones
     outcomes : iterable of str
     executor : concurrent.futures.Executor, optional
         Or a Dask client. Each fit then takes one core. By default, the
@@ -67,7 +67,7 @@ def fit_many(
     -------
     Fits
     """
-    data, (main, *others) = frames.as_pandas(data), formulas.texts_of(formula)
+    copies, (main, *others) = frames.copies_of(data), formulas.texts_of(formula)
     outcomes = list(dict.fromkeys([outcomes] if isinstance(outcomes, str) else outcomes))
     if not outcomes or not all(isinstance(outcome, str) for outcome in outcomes):
         raise ValueError("outcomes must name at least one column, by strings.")
@@ -82,7 +82,8 @@ def fit_many(
     left, right = text.split(main)
     stand_in = left_side.parse(left, lambda name: namespace.find(name, scope))
     _require_own_censoring(stand_in, outcomes)
-    shared = data.loc[:, ~data.columns.isin(outcomes)]
+    columns = copies[0].columns
+    spare = columns[~columns.isin(outcomes)][:_MOST_SPARE_COLUMNS]
     workers = min(cores, len(outcomes))
     store = _Store(directory)
 
@@ -90,12 +91,8 @@ def fit_many(
         own = [f"{left_side.rename(left, _own_names(stand_in, outcome))} ~ {right}", *others]
         # Other outcomes' columns stay behind, unless the formulas name them.
         named = {text.unquote(name) for each in own for name in text.NAME.findall(each)}
-        rows = data.loc[
-            :, data.columns.isin(named) | data.columns.isin(shared.columns[:_MOST_SPARE_COLUMNS])
-        ]
-        model = Model(
-            formulas.unchecked(*own), rows if outcome in data.columns else data, **building
-        )
+        rows = [x.loc[:, x.columns.isin(named) | x.columns.isin(spare)] for x in copies]
+        model = Model(formulas.unchecked(*own), rows if outcome in columns else copies, **building)
         settings = options | {
             "random_seed": None if seed is None else seed ^ zlib.crc32(outcome.encode())
         }
@@ -103,7 +100,7 @@ def fit_many(
         assert training is not None
         each = {"progressbar": False, "cores": 1 if executor else cores // workers}
         return store.find(outcome, design, training, settings) or Job(
-            fitted, (model, settings | each), 200 * design.rows
+            fitted, (model, settings | each), 200 * design.rows * len(copies)
         )
 
     fetches, failures, complaints = {}, {}, {}
@@ -203,7 +200,7 @@ def _file_name(
     outcome: str, design: Design, training: Training, settings: dict[str, Any], own: dict[str, Any]
 ) -> str:
     """Name a file by all that decides its fit, so that no other run reuses or replaces it."""
-    rows = pd.util.hash_pandas_object(training.frame).to_numpy().tobytes()
+    rows = np.array([pd.util.hash_pandas_object(x.frame) for x in training.copies]).tobytes()
     # What is learnt follows from the rest, and its last digits may differ between processors.
     asked = [storage.VERSION, design.formulas, design.response, design.links, design.names]
     asked += [design.options, design.correlations, design.serial and design.serial.given]

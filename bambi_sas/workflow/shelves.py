@@ -29,7 +29,8 @@ def size_of(contents: Contents) -> float:
     posterior, training = contents.sampled.posterior, contents.training
     per_draw = 2 * sum(map(len, posterior.draws.values())) + len(contents.sampled.stats)
     draws = 8.0 * posterior.size * per_draw
-    return draws + (8 * len(training.frame) * (len(training.frame.columns) + 10) if training else 0)
+    copies = training.copies if training else ()
+    return draws + sum(8 * len(x.frame) * (len(x.frame.columns) + 10) for x in copies)
 
 
 class Shelf:

@@ -8,7 +8,7 @@ import pandas as pd
 from bambi_sas import _messages
 from bambi_sas import posterior as answers
 from bambi_sas.design.design import Design
-from bambi_sas.design.serial import Serial, Visits
+from bambi_sas.design.serial import Visits
 from bambi_sas.design.training import Training, kept_rows, require_rows
 from bambi_sas.distribution import kalman
 from bambi_sas.formula import frames
@@ -210,8 +210,15 @@ def _gains_by_effects(
     return frame, Visits(frame[group].to_numpy(), pd.factorize(times, sort=True)[0] * 1.0), found
 
 
-def require_one_row_each(serial: Serial | None, frame: pd.DataFrame) -> None:
+def require_independent(design: Design, frame: pd.DataFrame) -> None:
     """Refuse to adapt to correlated rows, which would count as if they were independent."""
+    serial, survey = design.serial if design.groups else None, design.response.survey
+    is_across = survey and design.groups and not survey.factors
+    if survey and is_across and len(survey.clusters(frame).strata) < len(frame):
+        raise ValueError(
+            "adapt() takes rows as independent, which those of one cluster of "
+            f"{_messages.listing(survey.cluster)} are not. Fit again with them included."
+        )
     if serial is None or (serial.group and serial.group not in frame):
         return
     if frame[serial.group].duplicated().any() if serial.group else len(frame) > 1:
