@@ -74,11 +74,12 @@ def coverage(options: argparse.Namespace) -> None:
         fit = brm([formula], data, family=options.family, random_seed=seed, cores=1, draws=500)
         grid = pd.DataFrame({"x": [AT]})
         slope = fit.effects({"x": [-0.5, 0.5]}, grid, "median", new_groups="typical").iloc[0]
-        centile = fit.centiles(grid, 0.97, new_groups="population").iloc[0]
+        low, centile = fit.centiles(grid, [0.03, 0.97], new_groups="population").to_dict("records")
         return {
             "slope": slope["lower"] < SLOPE < slope["upper"],
             "97th centile": centile["lower"] < CENTILE < centile["upper"],
             "its bias": centile["estimate"] - CENTILE,
+            "3rd centile": low["lower"] < CENTILE + 2 * special.ndtri(0.03) < low["upper"],
         }
 
     show("Cover", _simulated(one, options.runs, options.only), 3)

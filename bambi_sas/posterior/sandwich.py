@@ -9,11 +9,12 @@ Fitting draws each cluster's score toward zero, the more so the fewer the cluste
 cluster's leverage says by how much. Restoring that loss to ``J`` also gives it full rank.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse, special
+from scipy import linalg, sparse, special
 
 from bambi_sas import _threads
 from bambi_sas.design import packed
@@ -52,11 +53,19 @@ def adjusted(
 
 def _adjusted(likelihood: PseudoLikelihood, rng: np.random.Generator) -> Adjusted:
     posterior, shared = likelihood.posterior, likelihood.shared
-    deviations = np.vstack(list(shared.values()))
+    spreads, _, of_spreads = likelihood.spreads
+    log_sds = {name: np.log(posterior.draws[name]) for name in spreads}
+    deviations = np.vstack([*shared.values(), *log_sds.values()])
     deviations = deviations - deviations.mean(axis=1, keepdims=True)
     prior, is_pooled = np.hstack([_prior_precision(term, posterior) for term in shared])
     units = deviations.std(axis=1) + 1e-100
-    curvature, meat, follows = _sums(likelihood, np.diag(prior), units, rng)
+    size = len(prior)
+    curvature, meat, follows = _sums(likelihood, np.diag(prior), units[:size], rng)
+    # What the draws know of an SD is from the groups, as far as they go, and else from its prior.
+    of_spreads = np.minimum(of_spreads, units[size:] ** -2)
+    curvature = linalg.block_diag(curvature, np.diag(of_spreads))[: len(units), : len(units)]
+    prior = np.append(prior, units[size:] ** -2 - of_spreads)
+    is_pooled = np.append(is_pooled, 0 * of_spreads)
 
     # In these coordinates the pseudo-posterior is standard normal.
     whole = _at_least((curvature + np.diag(prior)) * np.outer(units, units), deviations)
@@ -71,10 +80,13 @@ def _adjusted(likelihood: PseudoLikelihood, rng: np.random.Generator) -> Adjuste
     stretch = np.sqrt(np.abs(known + (variances[:, None] - known) * doubt))
     moves = root @ axes @ ((stretch - 1) * (axes.T @ whitener @ deviations))
 
-    shifts = _by_variable(shared, posterior, moves)
-    shifts = moved_intercepts(posterior.design, shifts, -1)
+    names = [term.variable for term in shared]
+    shifts = moved_intercepts(posterior.design, _by_variable(names + spreads, posterior, moves), -1)
     if likelihood.local:
-        shifts |= _by_variable(likelihood.local, posterior, follows @ moves)
+        names = [term.variable for term in likelihood.local]
+        shifts |= _by_variable(names, posterior, follows @ moves[:size])
+    sds = {name: np.exp(values + shifts[name]) for name, values in log_sds.items()}
+    posterior = replace(posterior, draws={**posterior.draws, **sds})
     # These are the two sides of the equation that estimates a pooled term's SD.
     pull = np.sqrt(prior * is_pooled)[:, None] * root @ root.T
     real, assumed = (np.sum(pull @ each * pull) for each in (meat, curvature))
@@ -84,7 +96,10 @@ def _adjusted(likelihood: PseudoLikelihood, rng: np.random.Generator) -> Adjuste
 def _sums(
     likelihood: PseudoLikelihood, prior: np.ndarray, units: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return ``H``, ``J`` and all `Derivatives.follows`. ``units`` are about the posterior SDs."""
+    """Return ``H``, ``J`` and all `Derivatives.follows`. ``units`` are the posterior SDs.
+
+    After the coefficients, ``J`` has the log SDs of any local effects.
+    """
     clusters, size, squares = likelihood.clusters, len(units), np.outer(units, units)
     cells, effects, follows = size * len(clusters.codes), [], []
     kept = list(likelihood.batches()) if cells < _MOST_KEPT else []
@@ -96,7 +111,10 @@ def _sums(
             information[:] += batch.information
             effects.append(batch.effects)
             follows.append(batch.follows)
-            yield batch.clusters, batch.scores[None]
+            yield (
+                batch.clusters,
+                np.hstack([batch.scores, likelihood.spreads[1][batch.clusters]])[None],
+            )
 
     observed = _variance(clusters, scores())
     count = int(np.clip(_MOST_WORK / (cells + size**2 * len(clusters.strata) / 4), 2, size))
@@ -104,9 +122,9 @@ def _sums(
     probes = np.eye(size) if count == size else rng.choice([-1, 1], (size, count)) / count**0.5
     inverse, meat = units[:, None] * _power((information + prior) * squares, -1), curvature
     for _ in range(_ROUNDS if kept and len(clusters.strata) < _FEW_CLUSTERS * size else 1):
-        steps = inverse @ _power(meat * squares, 0.5) @ probes
+        steps = inverse @ _power(meat[:size, :size] * squares, 0.5) @ probes
         lost = ((batch.clusters, batch.changes(steps)) for batch in kept or likelihood.batches())
-        meat = observed + _variance(clusters, lost)
+        meat = observed + np.pad(_variance(clusters, lost), (0, len(observed) - size))
     return curvature, meat, np.vstack(follows)[np.concatenate(effects).argsort()]
 
 
@@ -154,9 +172,9 @@ def _power(matrix: np.ndarray, power: float) -> np.ndarray:
 
 
 def _by_variable(
-    terms: Iterable[Term], posterior: Posterior, values: np.ndarray
+    names: list[str], posterior: Posterior, values: np.ndarray
 ) -> dict[str, np.ndarray]:
-    sizes = {term.variable: len(posterior.draws[term.variable]) for term in terms}
+    sizes = {name: len(posterior.draws[name]) for name in names}
     return dict(zip(sizes, np.split(values, np.cumsum([*sizes.values()])[:-1]), strict=True))
 
 

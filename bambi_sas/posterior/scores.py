@@ -7,7 +7,7 @@ Laplace's method, so each column of the design loses what those effects can make
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from bambi_sas.design.sparse import Sparse
 from bambi_sas.design.terms import Term
 from bambi_sas.design.training import Training, columns_of
 from bambi_sas.design.weighting import Weighting
+from bambi_sas.posterior import small
 from bambi_sas.posterior.batch import RowBatch, Rows
 from bambi_sas.posterior.posterior import Posterior, moved_intercepts
 from bambi_sas.posterior.predictors import Effects
@@ -29,6 +30,7 @@ from bambi_sas.response.survey import Clusters
 
 # The rows that are worked on together, and the draws that show how uncertain each predictor is.
 _BATCH_ROWS, _DRAWS = 4096, 12
+_SPREAD_DRAWS = 500
 
 
 class Derivatives(NamedTuple):
@@ -120,6 +122,26 @@ class PseudoLikelihood:
             )
             priors.append(np.tile(centre.mean(axis=1), groups)[order])
         return np.concatenate(means) - np.concatenate(priors), sparse.block_diag(blocks, "csr")
+
+    @functools.cached_property
+    def spreads(self) -> tuple[list[str], np.ndarray, np.ndarray]:
+        """The local effects' SDs: their variables, and the scores and information of their logs.
+
+        The scores, as clusters by SDs, are posterior means of the prior's, by Fisher's identity.
+        """
+        few, count = self.posterior.thinned(_SPREAD_DRAWS), len(self.clusters.strata)
+        scores, information = [np.empty((count, 0))], [np.empty(0)]
+        for index, factor in enumerate(replace(each, posterior=few) for each in self._factors):
+            centre, root = factor.prior
+            effects, inverse = factor.known(slice(None)) - centre, small.inverse(root[None])[0]
+            pulls = np.einsum("kis,kjs,gjs->gis", inverse, inverse, effects, optimize=True)
+            slopes = np.mean(effects * pulls, axis=2) - 1
+            weighted = slopes if index else slopes * self.weighting.groups[:, None]
+            owners = self.clusters.codes[np.unique(factor.codes, return_index=True)[1]]
+            scores.append(np.column_stack([np.bincount(owners, x, count) for x in weighted.T]))
+            information.append(np.sum(weighted * slopes, axis=0))
+        blocks: list[Any] = [term.block() for term in self.local]
+        return [block.sd.label for block in blocks], np.hstack(scores), np.hstack(information)
 
     def batches(self) -> Iterator[Derivatives]:
         """Yield the derivatives, a few clusters at a time."""
