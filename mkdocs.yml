@@ -11,6 +11,7 @@ nav:
   - formulas.md
   - recording.md
   - groups.md
+  - surveys.md
   - data.md
   - priors.md
   - predictions.md

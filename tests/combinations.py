@@ -23,7 +23,7 @@ ON_THE_LINE = [name for name, family in FAMILIES.items() if family.support[0] < 
 TRANSFORMS = ["y", "y", "log(y)", "log1p(y)", "sqrt(y)", "log_ratio(y, base)", "logit(y)"]
 TRANSFORMS += ["difference(y, base)", "log10(y + 0.5)"]
 RECORDINGS = ["exact", "coarse", "fine", "floor", "ceiling", "scale", "fine scale"]
-WRAPPERS = ["", "", "left", "right", "interval", "truncated", "weighted"]
+WRAPPERS = ["", "", "left", "right", "interval", "truncated", "weighted", "surveyed"]
 GROUPS = {
     "none": ["", ""],
     "intercepts": [" + (1|g)", ""],
@@ -59,7 +59,7 @@ class Case:
         hurdle = rng.uniform() < 0.35 and recording not in ("floor", "scale", "fine scale")
         groups, new_groups = pick(GROUPS), pick(["error", "population", "typical", "sample"])
         wrapper, serial = pick(WRAPPERS), pick(["", "ar", "track"])
-        serial = "" if hurdle or wrapper == "weighted" else serial
+        serial = "" if hurdle or wrapper in ("weighted", "surveyed") else serial
         return cls(seed, family, transform, hurdle, recording, wrapper, groups, new_groups, serial)
 
     def model(self):
@@ -95,6 +95,8 @@ class Case:
             left = f"truncated({left}, lb={5 * unit}, ub={13 * unit})"
         elif self.wrapper == "weighted":
             left = f"weighted({left}, w)"
+        elif self.wrapper == "surveyed":
+            left, data = f"surveyed({left}, w, cluster=psu)", data.assign(psu=np.arange(ROWS) % 30)
         if self.hurdle:
             data.loc[data.index % 4 == 1, ["y", "status"]] = 0, "none"
         location, others = GROUPS[self.groups]

@@ -105,7 +105,7 @@ def test_a_few_zeros_under_sqrt_are_a_floor_and_otherwise_have_no_loo():
 def test_rows_whose_weights_leave_no_pareto_k_are_flagged():
     data = ROWS[:30].assign(w=1e7)
     with pytest.warns(UserWarning, match="unreliable for 30 rows"):
-        found = brm("weighted(y, w) ~ x", data, family="gaussian").loo()
+        found = brm("counted(y, w) ~ x", data, family="gaussian").loo()
     assert (found.pareto_k > 0.7).all()
 
 

@@ -189,11 +189,9 @@ def test_many_age_bands_and_booleans_are_factors():
     assert len(parts_of(sas.Model("y ~ cut", data))[0].columns["cut"].levels) == 15
 
 
-def test_a_number_coded_another_way_and_population_weights_get_a_warning():
+def test_a_number_coded_another_way_gets_a_warning():
     with pytest.warns(UserWarning, match="'b' is outside its training range, 0 to 1.*coded"):
         brm("y ~ b", CLEAN).zscores(CLEAN.assign(b=CLEAN.b + 1))
-    with pytest.warns(UserWarning, match="'w'.*divide them by their mean"):
-        sas.Model("weighted(y, w) ~ x", CLEAN.assign(w=1234.5))
 
 
 def test_new_rows_in_another_coding_are_refused(growth, growth_fit):

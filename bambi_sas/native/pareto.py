@@ -45,7 +45,9 @@ def smooth(log_p: np.ndarray, efficiency: float = 1.0) -> tuple[np.ndarray, np.n
     least = log_p.min(axis=1, keepdims=True)
     with np.errstate(all="ignore"):
         ratios = special.exp(least, log_p)
-        cutoffs = order.neighbours(ratios, np.array([draws - size - 1]))[:, 0, 0].copy()
+        cutoffs = order.neighbours(ratios, np.array([draws - size - 1]))[:, 0, 0]
+        # Every ratio would pass a cutoff of NaN, which an impossible row has, and overrun `tails`.
+        cutoffs = np.nan_to_num(cutoffs, nan=math.inf)
         tails, rest = np.empty((len(log_p), size + 1)), np.empty(len(log_p))
         _gather(ratios, cutoffs, tails, rest)
         tails = np.sort(tails[:, :-1], axis=1)

@@ -21,7 +21,7 @@ def imputation_of(draws: np.ndarray, count: int) -> np.ndarray:
 
     Each round starts elsewhere, or thinning by some steps would keep only a few of them.
     """
-    return (draws + (draws // count * _GOLDEN % 1 * count).astype(int)) % count
+    return (draws + ((draws // count) ** 2 * _GOLDEN % 1 * count).astype(int)) % count
 
 
 def share_of(sampled: Sampled) -> Sampled:

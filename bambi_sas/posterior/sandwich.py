@@ -30,7 +30,7 @@ from bambi_sas.response.survey import Clusters
 # coefficient it is large, and further rounds restore it as the design has it.
 _FEW_CLUSTERS, _ROUNDS = 3, 4
 # The most rows times coefficients to keep between rounds; and to read for each, times its steps.
-_MOST_KEPT, _MOST_WORK = 2e7, 2e7
+_MOST_KEPT, _MOST_WORK = 2e7, 4e6
 
 
 class Adjusted(NamedTuple):

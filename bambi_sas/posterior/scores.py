@@ -15,6 +15,7 @@ from scipy import sparse
 from scipy.linalg import block_diag
 from scipy.sparse import linalg
 
+from bambi_sas import _threads
 from bambi_sas.design import defaults
 from bambi_sas.design.groups import Group
 from bambi_sas.design.sparse import Sparse
@@ -29,7 +30,7 @@ from bambi_sas.response.observations import Observations
 from bambi_sas.response.survey import Clusters
 
 # The rows that are worked on together, and the draws that show how uncertain each predictor is.
-_BATCH_ROWS, _DRAWS = 4096, 12
+_BATCH_ROWS, _DRAWS = 8192, 8
 _SPREAD_DRAWS = 500
 
 
@@ -155,13 +156,17 @@ class PseudoLikelihood:
             term: np.column_stack([x.mean(axis=1), x[:, ::step]])
             for term, x in self.posterior.tables.items()
         }
-        for rows in np.split(order, cuts):
+
+        def of_rows(rows: np.ndarray) -> Derivatives:
             own = {term: x[rows] for term, x in columns.items()}
             predictors: dict[str, Any] = {
                 name: sum(own[t].matrix() @ tables[t] for t in own if t.parameter == name)
                 for name in self.posterior.design.roles
             }
-            yield self._derivatives(RowBatch(source, rows, (len(rows), 1), predictors), own)
+            with np.errstate(all="ignore"):
+                return self._derivatives(RowBatch(source, rows, (len(rows), 1), predictors), own)
+
+        return _threads.each(of_rows, np.split(order, cuts), _threads.cores_here())
 
     def _derivatives(self, batch: RowBatch, columns: dict[Term, Sparse]) -> Derivatives:
         rows, terms = batch.rows, [*self.shared, *self.local]

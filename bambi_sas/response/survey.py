@@ -12,7 +12,7 @@ from bambi_sas.formula.text import quote
 # Whole weights with a greater mean are as likely to be a survey's.
 _MOST_MEAN_COUNT = 10
 # A table of frequencies fills this share of its cells. People would have had so many twins.
-_LEAST_FILLED, _LEAST_TWINS = 0.1, 2.5
+_LEAST_FILLED, _LEAST_TWINS = 0.1, 1.5
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,9 @@ class Survey:
         is_clustered = self.cluster and all(name in frame for name in self.cluster)
         # The same name in two strata is two clusters.
         codes = _codes(frame, [*strata, *self.cluster]) if is_clustered else np.arange(len(frame))
-        return Clusters(codes, layers[np.unique(codes, return_index=True)[1]])
+        of_cluster = np.empty(codes.max() + 1, np.int64)
+        of_cluster[codes] = layers
+        return Clusters(codes, of_cluster)
 
 
 def _codes(frame: pd.DataFrame, names: list[str]) -> np.ndarray:
@@ -75,7 +77,7 @@ class Clusters(NamedTuple):
 
     def degrees(self, is_used: np.ndarray) -> int:
         """Return the degrees of freedom of a variance over some of the rows."""
-        sizes = np.bincount(self.strata[np.unique(self.codes[is_used])])
+        sizes = np.bincount(self.strata[np.bincount(self.codes, is_used) > 0])
         return int(sizes.sum() - np.sum(sizes > 1))
 
     def variance(self, values: np.ndarray) -> float:
@@ -124,5 +126,5 @@ def _is_table(frame: pd.DataFrame, response: str) -> bool:
     if len(values) < 2 or others.assign(**{response: frame[response].array}).duplicated().any():
         return False
     # The response could have had any value of its grid.
-    cells = (np.ptp(values) / np.diff(values).min() + 1) * np.prod(others.nunique(), dtype=float)
+    cells = (np.ptp(values) / np.diff(values).min() + 1) * others.nunique().astype(float).prod()
     return bool(len(frame) >= _LEAST_FILLED * cells and len(frame) ** 2 >= 2 * _LEAST_TWINS * cells)
