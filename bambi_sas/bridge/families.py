@@ -11,14 +11,18 @@ from bambi_sas.design.prior import Prior
 from bambi_sas.design.priors import describe
 from bambi_sas.graphs.families import GRAPHS, inverse_link
 from bambi_sas.graphs.shrinkage import narrow_start
-from bambi_sas.response.families import FAMILIES
+from bambi_sas.response.families import FAMILIES, INFLATED_BETA
 from bambi_sas.response.links import LINKS, Link
 
 type FamilyLike = str | bmb.Family
 type Links = str | Mapping[str, str | bmb.Link] | None
 
 _HURDLE = "Give any family a hurdle with the formula 'hu ~ 1'."
-_DISCRETE = "For counts, any of our families allows for rounding; for that family, use bambi.Model."
+_SYNONYMS = {"negbinomial": "negativebinomial"}
+_WITH_ZEROS = {"hurdle": "hu", "zero_inflated": "zi"}
+_FOR_BAMBI = (
+    "Binomial, Bernoulli, categorical and ordinal responses stay with Bambi: use bambi.Model."
+)
 _ELSEWHERE = {
     "normal": "Write family='gaussian'.",
     **dict.fromkeys(("student", "student_t", "studentt", "student-t", "tf"), "Write family='t'."),
@@ -28,9 +32,15 @@ _ELSEWHERE = {
     ),
     **dict.fromkeys(("lms", "bccgo"), "Write family='bccg'."),
     **dict.fromkeys(
-        ("negbinomial", "negativebinomial"), f"It is Bambi's 'negativebinomial'. {_DISCRETE}"
+        ("binomial", "bernoulli", "categorical", "cumulative", "sratio", "ordinal"), _FOR_BAMBI
     ),
-    **dict.fromkeys(("poisson", "binomial", "bernoulli"), _DISCRETE),
+    **{
+        f"{prefix}_{name}": f"Write family={name!r}, and the formula '{parameter} ~ 1'."
+        for prefix, parameter in _WITH_ZEROS.items()
+        for name in ("poisson", "negativebinomial", "negbinomial", "beta_binomial")
+    },
+    "zero_inflated_beta": "Write family='beta', and the formula 'hu ~ 1'.",
+    INFLATED_BETA: "Write family='beta', and the formula 'zoi ~ 1'.",
     **dict.fromkeys(("hurdle_gamma", "hurdle_lognormal"), _HURDLE),
     **{
         "bcto": "Write family='bct'.",
@@ -76,7 +86,7 @@ class OwnFamily(bambi_internals.LinkScaled):
 
 
 def _usual_links(name: str) -> dict[str, str]:
-    return {parameter: role.link for parameter, role in FAMILIES[name].roles.items()}
+    return {parameter: role.link for parameter, role in FAMILIES[name].learnt.items()}
 
 
 def _own(name: str, link: Links) -> bmb.Family:
@@ -160,11 +170,15 @@ def stock(name: str) -> bmb.Family:
 def read(family: str | bmb.Family, link: Links) -> tuple[str, dict[str, Link], dict[str, Prior]]:
     """Return a family's name, its links with ``link`` merged in, and any defaults set on it."""
     name = getattr(family, "name", family)
-    if not isinstance(name, str) or name not in FAMILIES:
+    name = _SYNONYMS.get(name, name) if isinstance(name, str) else name
+    if not isinstance(name, str) or name not in FAMILIES or name == INFLATED_BETA:
         if pointer := _ELSEWHERE.get(str(name).lower()):
             raise ValueError(f"Unknown family {name!r}. {pointer}")
         raise _messages.unknown(
-            "family", name, FAMILIES, "For discrete, circular and custom families, use bambi.Model."
+            "family",
+            name,
+            FAMILIES,
+            "For binary, ordinal, circular and custom families, use bambi.Model.",
         )
     own, changed = stock(name), {}
     if not isinstance(family, str):
@@ -174,7 +188,7 @@ def read(family: str | bmb.Family, link: Links) -> tuple[str, dict[str, Link], d
         usual, given = (priors.as_ours(each.default_priors) for each in (own, family))
         changed = {k: p for k, p in given.items() if describe(p) != describe(usual.get(k))}
     own.link = _merged(own.link, link)
-    our_links = {parameter: as_ours(own.link[parameter]) for parameter in FAMILIES[name].roles}
+    our_links = {parameter: as_ours(own.link[parameter]) for parameter in FAMILIES[name].learnt}
     return name, our_links, changed
 
 
@@ -192,8 +206,9 @@ def with_our_links(names: Mapping[str, Any]) -> dict[str, Any]:
 
 def as_bambis(name: str, links: Mapping[str, Link]) -> bmb.Family:
     """Return the family that a `Model` shows."""
+    name = "beta" if name == INFLATED_BETA else name
     family = stock(name)
-    stated = {p: link for p, link in links.items() if p in FAMILIES[name].roles}
+    stated = {p: link for p, link in links.items() if p in FAMILIES[name].learnt}
     family.link = {
         p: bmb.Link(x.name, x.forward, x.inverse, inverse_link(x)) for p, x in stated.items()
     }

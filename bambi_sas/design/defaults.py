@@ -12,6 +12,7 @@ from bambi_sas.design.scales import Scales, Sizing
 from bambi_sas.design.scope import Scope
 from bambi_sas.design.sparse import Sparse
 from bambi_sas.design.terms import Fixed, Offset, Term
+from bambi_sas.response.families import HURDLE
 from bambi_sas.response.observations import Observations
 
 
@@ -19,6 +20,9 @@ def with_defaults(design: Design, scope: Scope, observed: Observations) -> Desig
     """Return the design with default priors, centring and information from the training rows."""
     columns = {term: term.columns(scope) for term in design.terms}
     is_usable = observed.is_continuous & (observed.weights > 0) & np.isfinite(observed.modelled)
+    if design.family.recording and not design.family.is_count:
+        # A proportion's zeros and ones say nothing of the values between.
+        is_usable &= np.isfinite(observed.upper - observed.lower)
     centre, spread, _ = scales.centre_and_spread(observed.modelled[is_usable], observed[is_usable])
     if not design.family.support[0] < centre < design.family.support[1]:
         # With most rows at a bound, a normal would have its centre beyond that.
@@ -35,7 +39,7 @@ def with_defaults(design: Design, scope: Scope, observed: Observations) -> Desig
             zeros = (observed.weights @ (observed.zero_side == 0) + 0.5) / (
                 observed.weights.sum() + 1
             )
-            typical = zeros if parameter == "hu" else role.typical(centre, spread)
+            typical = zeros if role is HURDLE else role.typical(centre, spread)
             sizes = Scales.of(role, typical, design.link(parameter), float(np.mean(offset)))
         intercept = design.intercept(parameter)
         slopes = [term for term in own if isinstance(term, Fixed) and term is not intercept]
@@ -63,6 +67,10 @@ def linked_response(design: Design, observed: Observations) -> np.ndarray:
     """Return the response on the scale of the location's link; not finite where it has none."""
     with np.errstate(all="ignore"):
         located = design.family.located(np.where(observed.is_continuous, observed.modelled, np.nan))
+        if design.family.is_count:
+            # Half a count more gives a zero a logarithm, and the empirical logit.
+            out_of = np.where(np.isfinite(observed.trials), observed.trials + 1, 1)
+            located = np.where(observed.is_continuous, observed.values + 0.5, np.nan) / out_of
         return design.link("mu").forward(located)
 
 
@@ -86,6 +94,13 @@ def _location_scales(
         rows = rows[scales.sample(len(rows), 5000)]
         residual = residuals(own, columns, scope, linked, rows)
         noise = float(np.median(np.abs(residual - np.median(residual)))) * 1.48 or unit
+    if design.family.is_count:
+        # No count tells more of its log mean than a Poisson does.
+        least = (
+            float(np.average(observed.values[rows], weights=observed.weights[rows]) + 0.01) ** -0.5
+        )
+        noise = least if design.response.family == "poisson" else max(noise, least)
+        unit = max(unit, min(least, 1.0))
     is_positive = design.response.folds and design.link("mu").name == "identity"
     return Scales(centre, 2.5 * unit, 2.5 * unit, unit, noise**-2, True, is_positive=is_positive)
 

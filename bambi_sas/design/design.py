@@ -105,7 +105,7 @@ class Design:
     @property
     def roles(self) -> dict[str, Role]:
         """Every parameter: the family's, then any hurdle, then any known error."""
-        hurdle = {"hu": HURDLE} if self.response.has_hurdle else {}
+        hurdle = {self.response.zeros: HURDLE} if self.response.has_hurdle else {}
         return (
             self.family.roles | hurdle | ({"se": KNOWN_ERROR} if self.response.adds_sigma else {})
         )
@@ -268,7 +268,13 @@ def tidy(
     """Copy the named columns in plain form, with what the response needs of its own."""
     response, serial = design.response, design.serial
     high = [response.high] if isinstance(response.high, str) else []
-    own = [response.column, *response.covariates, response.weights or "", *high]
+    own = [
+        response.column,
+        *response.covariates,
+        response.weights or "",
+        str(response.trials),
+        *high,
+    ]
     labels = [response.status, serial.group if serial else None]
     return frames.tidy(
         data,

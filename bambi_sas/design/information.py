@@ -27,14 +27,18 @@ def of_terms(
     design: Design, columns: dict[Term, Sparse], observed: Observations
 ) -> dict[str, np.ndarray]:
     """Return the information of each pooled term, by label."""
-    found, by_row = {}, _by_row(design, observed)
+    found, each = {}, by_row(design, observed)
     for term in (term for terms in design.blocks.values() for term in terms if term.is_bulky):
-        x, weights = columns[term], by_row[term.parameter]
-        if term.weights is None:
-            found[term.label] = x.sums(weights, 2)
-        else:
-            found[term.label] = np.sum(term.weights * (x.products(weights) @ term.weights), 0)
+        x, weights = columns[term], each[term.parameter]
+        found[term.label] = of_columns(x, weights, term.linearised)
     return found
+
+
+def of_columns(x: Sparse, weights: np.ndarray, combinations: np.ndarray | None) -> np.ndarray:
+    """Return the weighted sums of squares of some columns, or of combinations of them."""
+    if combinations is None:
+        return x.sums(weights, 2)
+    return np.sum(combinations * (x.products(weights) @ combinations), 0)
 
 
 def of_joints(
@@ -45,10 +49,10 @@ def of_joints(
     return {label: _joint(terms, design, columns, observed) for label, terms in correlated.items()}
 
 
-def _by_row(design: Design, observed: Observations) -> dict[str, np.ndarray]:
+def by_row(design: Design, observed: Observations) -> dict[str, np.ndarray]:
     """Return what each row gives each parameter."""
     return {
-        name: size * observed.weights * (observed.is_continuous | (name == "hu"))
+        name: size * observed.weights * (observed.is_continuous | (name == design.response.zeros))
         for name, size in design.information.items()
     }
 
@@ -56,6 +60,7 @@ def _by_row(design: Design, observed: Observations) -> dict[str, np.ndarray]:
 def followed(design: Design) -> list[Term]:
     """Return the terms whose changes correlated effects make up for: the location's narrowest."""
     shared = [t for t in design.terms_of("mu") if t.fixed is None and not isinstance(t, Group)]
+    shared = [term for term in shared if term.is_linear]
     sizes = {term: math.prod(shape_of(term.coords)) for term in shared}
     shared.sort(key=sizes.__getitem__)
     return shared[: np.sum(np.cumsum([sizes[term] for term in shared]) <= _MOST_FOLLOWED)]
@@ -72,10 +77,10 @@ def _joint(
     codes, loadings = Loadings.of_spread(terms, columns)
     on = loadings.by_parameter()
     y, found = _response(design, columns, observed, groups), []
-    by_row = _by_row(design, observed)
+    each = by_row(design, observed)
     shared = {term: columns[term].matrix() for term in followed(design)}
     for column, name in zip(loadings.columns.T, loadings.parameters, strict=True):
-        sums = Sparse((column * by_row[name])[:, None], codes[:, None], groups).matrix().T
+        sums = Sparse((column * each[name])[:, None], codes[:, None], groups).matrix().T
         parts = [sums @ y[:, None]]
         ones = sums.sum(axis=1)[:, None]
         parts += [term.centred((sums @ matrix).toarray(), ones) for term, matrix in shared.items()]

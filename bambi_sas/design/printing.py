@@ -1,18 +1,25 @@
 """What ``print(model)`` shows."""
 
-import math
-
 from bambi_sas.design import priors
 from bambi_sas.design.design import Design
+from bambi_sas.response.recording import Recording
 from bambi_sas.response.response import Response
+
+_ZEROS = {"hu": ", with a hurdle at zero", "zi": ", with extra zeros"}
 
 
 def header(design: Design) -> dict[str, list[str]]:
     """Return the formulas, family, links, number of rows and any recording."""
-    links = [f"{name} = {design.link(name).name}" for name in design.varying]
+    links = [
+        f"{name} = {design.link(name).name}"
+        for name in design.varying
+        if not design.roles[name].is_known
+    ]
     fields = {
         "Formula": list(design.formulas),
-        "Family": [design.response.family + ", with a hurdle at zero" * design.response.has_hurdle],
+        "Family": [
+            design.response.family + _ZEROS[design.response.zeros] * design.response.has_hurdle
+        ],
         "Link": [", ".join(links)],
         "Observations": [str(design.rows)],
     }
@@ -22,13 +29,18 @@ def header(design: Design) -> dict[str, list[str]]:
     if design.serial and design.serial.is_followed:
         fields["Followed"] = [f"{design.serial.name}, learnt from other rows"]
     recording = design.response.recording
-    if not recording.is_exact:
+    natural = design.family.recording or Recording()
+    if recording.describe() != natural.describe():
         column = design.response.column
         source = f" (read from the column; exact({column}) turns that off)" * bool(
             recording.inferred
         )
         fields["Recorded"] = [recording.describe() + source]
-        bounds = [name for name in ("floor", "ceiling") if math.isfinite(getattr(recording, name))]
+        bounds = [
+            name
+            for name in ("floor", "ceiling")
+            if getattr(recording, name) != getattr(natural, name)
+        ]
         if bounds := [name for name in bounds if name != "floor" or not design.response.has_hurdle]:
             fields["Recorded"].append(
                 f"Coefficients are of the value before the {' and the '.join(bounds)}; "

@@ -168,7 +168,7 @@ class Smooth(terms.Term):
         if self.by is not None and not self.levels:
             by = columns.values.sum(axis=1)
             unit = float(by.std() if sizing.scales.is_location else np.sqrt(np.mean(by**2)))
-        lines = self.weights[:, np.tile(self.pools < 0, len(self.combinations))]
+        lines = scipy.linalg.block_diag(*self.combinations[:, :, self.pools < 0])
         leverage = (
             np.abs(columns.matrix() @ lines).max(initial=0) / unit if sizing.scales.is_shape else 0
         )
@@ -215,17 +215,21 @@ class Smooth(terms.Term):
         mean, linear_sd = arguments.get("mu", 0.0), arguments["linear_sigma"]
         return Pooled(self.label, self.coords, sd, mean, pool.ravel(), linear_sd)
 
+    def _as_free(self, values: np.ndarray) -> np.ndarray:
+        """Return what multiplies the `combinations`, as (curves, columns, draws)."""
+        return values.reshape(*self.variances.shape, -1)
+
     def summaries(self, draws: Draws) -> dict[str, tuple[Coords, np.ndarray]]:
         """Return draws of each curve's trend, its SD about that, and its degrees of freedom."""
         if not isinstance(block := self.block(), Pooled):
             return {}
-        b = draws[self.label].reshape(*self.variances.shape, -1)
+        b = self._as_free(draws[self.label])
         variance, found = np.einsum("lc,lcs->ls", self.variances, b * b), {}
         if self.trends.size:
             found["trend"] = np.einsum("lc,lcs->ls", self.trends, b)
             variance = variance - (found["trend"] * self.spreads[:, None]) ** 2
         found["sd"] = np.sqrt(np.abs(variance))
-        is_wiggle = self.pools >= 0
+        b, is_wiggle = draws[self.label].reshape(b.shape), self.pools >= 0
         tau = draws[block.sd.label][block.pool].reshape(b.shape)[:, is_wiggle]
         found["edf"] = np.sum(~is_wiggle) + _kept(b[:, is_wiggle], tau).sum(axis=1)
         return {f"{self.label}_{name}": (self._curve_coords, x) for name, x in found.items()}

@@ -40,6 +40,8 @@ class Term(ABC):
     # The name in ``priors`` that covers it, and whether its coefficients are too many to print.
     catch_all: ClassVar[str] = ""
     is_bulky: ClassVar[bool] = False
+    # Whether its coefficients are its variable, or that variable's logarithm.
+    is_linear: ClassVar[bool] = True
     # Why it can't be saved without its rows.
     needs_rows: ClassVar[str] = ""
 
@@ -74,6 +76,11 @@ class Term(ABC):
     def weights(self) -> np.ndarray | None:
         """The map from coefficients to those of `columns`, unless they are the same."""
         return None
+
+    @property
+    def linearised(self) -> np.ndarray | None:
+        """Roughly, the map from its variable to the coefficients of `columns`."""
+        return self.weights
 
     @property
     def fixed(self) -> float | None:
@@ -114,8 +121,12 @@ class Term(ABC):
         """Return the coefficients, given values of `variable` in NumPy or PyTensor."""
         return values
 
+    def unbounded(self, values: np.ndarray) -> np.ndarray:
+        """Return values of `variable` on the scale on which they can be `moved`."""
+        return self.coefficients(values) if self.is_linear else values
+
     def moved(self, values: np.ndarray, shifts: np.ndarray) -> np.ndarray:
-        """Return values of `variable` whose coefficients have moved, within any prior's bounds."""
+        """Return values of `variable` that have moved, within any prior's bounds."""
         prior = self.prior if isinstance(self.prior, Prior) else Prior.of("Flat")
         least = prior.args.get("lower", 0.0 if packed.is_positive(prior) else -np.inf)
         bounds = (np.reshape(x, (-1, 1)) for x in (least, prior.args.get("upper", np.inf)))

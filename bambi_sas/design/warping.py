@@ -98,7 +98,7 @@ class _Curve:
 
 def with_warps(design: Design, scope: Scope, observed: Observations) -> Design:
     """Return the design with each smooth learnt on the scale that suits it."""
-    open_terms = [
+    open_terms: list[Smooth] = [
         t for t in design.terms if isinstance(t, Smooth) and t.smoothed and len(t.pools) > 5
     ]
     y = defaults.linked_response(design, observed)
@@ -110,7 +110,9 @@ def with_warps(design: Design, scope: Scope, observed: Observations) -> Design:
     columns = {term: term.columns(few) for term in location}
     y = y[rows] - defaults.offset_of(location, columns, len(rows))
     residual = defaults.residuals(location, columns, few, y, np.arange(len(rows)))
-    chosen: dict[Term, list[Warp | None]] = {term: [None] * len(term.nodes) for term in open_terms}
+    chosen: dict[Smooth, list[Warp | None]] = {
+        term: [None] * len(term.nodes) for term in open_terms
+    }
     for term, axis in [(t, axis) for t in open_terms for axis in range(len(t.nodes))]:
         curve = _curve_of(term, axis, few)
         # One curve says little of a surface, so only a far-out value is reason to try.
@@ -131,8 +133,8 @@ def with_warps(design: Design, scope: Scope, observed: Observations) -> Design:
             chosen[term][axis] = curve.best(size, counts, curve.even())[0]
         else:
             chosen[term][axis] = curve.even()
-    relearnt = {
-        t: Smooth.learn(t.parameter, t.plan, scope, observed.weights, (*warps,))
+    relearnt: dict[Term, Term] = {
+        t: type(t).learn(t.parameter, t.plan, scope, observed.weights, (*warps,))
         for t, warps in chosen.items()
         if any(warps)
     }

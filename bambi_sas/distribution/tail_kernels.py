@@ -15,9 +15,9 @@ from bambi_sas.native.tails import FRACTION, HALF_LOG_2PI, NUDGE
 
 _MU, _PRECISION, _LOG_NU = lanes.parameters(3)
 _LOG_SIGMA = _PRECISION
-# A tail is exp(_LOG_FACTOR) * FRACTION. The last lane holds a parameter before its nudge.
-_LOG_FACTOR, _BEFORE = lanes.SCRATCH[:2]
-_INFINITE_SHAPE = 1e20
+# A tail is exp(LOG_FACTOR) * FRACTION. The last lane holds a parameter before its nudge.
+LOG_FACTOR, _BEFORE = lanes.SCRATCH[:2]
+INFINITE_SHAPE = 1e20
 
 
 @simd.inlined
@@ -37,13 +37,11 @@ def _gamma_fraction(work: np.ndarray, rows: int, chooses_side: bool) -> None:
     for i in range(rows):
         a, ratio = simd.exp(work[_PRECISION + i]), work[Y + i] * simd.exp(-work[_MU + i])
         ratio = min(max(ratio, 0.0), 1e100)
-        work[_LOG_FACTOR + i] = a * (simd.whole_log(ratio) + (1.0 - ratio)) + _log_peak(a)
+        work[LOG_FACTOR + i] = a * (simd.whole_log(ratio) + (1.0 - ratio)) + _log_peak(a)
         gap = a * (1.0 - ratio)
         if chooses_side:
             work[SIDE + i] = 1.0 if gap < -1.0 else -1.0
-        tails.pose(
-            work, i, a, _INFINITE_SHAPE, a * ratio / _INFINITE_SHAPE, gap, work[SIDE + i] > 0
-        )
+        tails.pose(work, i, a, INFINITE_SHAPE, a * ratio / INFINITE_SHAPE, gap, work[SIDE + i] > 0)
     tails.continue_fraction(work, rows)
 
 
@@ -54,7 +52,7 @@ def _beta_fraction(work: np.ndarray, rows: int, chooses_side: bool) -> None:
         y, rest = min(max(work[Y + i], 0.0), 1.0), 1.0 / (1.0 + odds)
         a, b = kappa * odds * rest, kappa * rest
         powers = a * simd.whole_log(y / (odds * rest)) + b * simd.whole_log((1.0 - y) / rest)
-        work[_LOG_FACTOR + i] = powers + _log_peak(a) + _log_peak(b) - _log_peak(kappa)
+        work[LOG_FACTOR + i] = powers + _log_peak(a) + _log_peak(b) - _log_peak(kappa)
         gap = a * (1.0 - y) - b * y
         if chooses_side:
             work[SIDE + i] = 1.0 if gap < 2.0 * y - 1.0 else -1.0
@@ -71,7 +69,7 @@ def _wald_fraction(work: np.ndarray, rows: int, chooses_side: bool) -> None:
         near, far = min(side * root * (ratio - 1.0), 1e120), min(root * (ratio + 1.0), 1e120)
         first = tails.mills(near)
         work[FRACTION + i] = max(first - side * tails.mills(far), 1e-15 * first)
-        work[SIDE + i], work[_LOG_FACTOR + i] = (
+        work[SIDE + i], work[LOG_FACTOR + i] = (
             side,
             -0.5 * near * near if work[Y + i] > 0.0 else -math.inf,
         )
@@ -89,7 +87,7 @@ def _exgaussian_fraction(work: np.ndarray, rows: int, chooses_side: bool) -> Non
         is_beyond = z > ratio
         within = max(first + side * second, 1e-15 * first)
         work[FRACTION + i] = 1.0 + (first - second) * small if is_beyond else within
-        work[_LOG_FACTOR + i] = ratio * (0.5 * ratio - z) if is_beyond else -0.5 * z * z
+        work[LOG_FACTOR + i] = ratio * (0.5 * ratio - z) if is_beyond else -0.5 * z * z
         work[SIDE + i] = side
 
 
@@ -123,15 +121,15 @@ def laplace_tail(work: np.ndarray, rows: int, gradients: bool) -> None:
         work[OUT + i] = -abs(u) * ratio - simd.log(1.0 + ratio * ratio, ratio * ratio)
 
 
-def _kernel(fraction: Any, count: int) -> Any:
-    """Return the kernel of a family with ``count`` parameters."""
+def by_differences(fraction: Any, count: int) -> Any:
+    """Return the tail kernel of a family with ``count`` parameters, given its ``fraction``."""
     parameters = lanes.parameters(count)
 
     @simd.strict
     def log_tail(work: np.ndarray, rows: int, lane: int) -> None:
         fraction(work, rows, lane == OUT)
         for i in range(rows):
-            y, found = work[Y + i], work[_LOG_FACTOR + i] + simd.whole_log(work[FRACTION + i])
+            y, found = work[Y + i], work[LOG_FACTOR + i] + simd.whole_log(work[FRACTION + i])
             work[np.uint64(lane + i)] = found if abs(y) < math.inf else -abs(y)
 
     @simd.strict
@@ -155,5 +153,8 @@ def _kernel(fraction: Any, count: int) -> Any:
     return tail
 
 
-gamma_tail, beta_tail = _kernel(_gamma_fraction, 2), _kernel(_beta_fraction, 2)
-wald_tail, exgaussian_tail = _kernel(_wald_fraction, 2), _kernel(_exgaussian_fraction, 3)
+gamma_tail, beta_tail = by_differences(_gamma_fraction, 2), by_differences(_beta_fraction, 2)
+wald_tail, exgaussian_tail = (
+    by_differences(_wald_fraction, 2),
+    by_differences(_exgaussian_fraction, 3),
+)

@@ -40,7 +40,7 @@ def best_of(density: Density, cores: int, most_dense: int) -> tuple[Density, lis
     best, *others = (
         found[i] for i in np.argsort(-masses) if not masses[i] < masses.max() + _LEAST_MASS
     )
-    return best, [other.inputs(origin)[0] for other in others]
+    return best, [other.values(origin)[0, : target.inputs] for other in others]
 
 
 def _is_new(position: np.ndarray, found: list[Density]) -> bool:

@@ -13,7 +13,7 @@ from bambi_sas.native import lanes, simd
 from bambi_sas.native.lanes import BLOCK, FIRST, OUT, SIDE, SLOPE, STEP, Y
 from bambi_sas.native.routines import Routine, call
 
-KNOWN_LANES = 5
+KNOWN_LANES = 4
 _LOGIT, _SHARE = lanes.SCRATCH[-2:]
 
 
@@ -29,6 +29,8 @@ class Recorded(NamedTuple):
     is_continuous : bool
         Whether the row may come from the family, and not only from a hurdle.
     folds, is_truncated, has_hurdle : bool
+    has_zero : bool
+        Whether the row may be one of the hurdle's zeros.
     """
 
     density: Routine | int
@@ -38,6 +40,7 @@ class Recorded(NamedTuple):
     folds: bool
     is_truncated: bool
     has_hurdle: bool
+    has_zero: bool
 
 
 @simd.strict
@@ -150,13 +153,13 @@ def log_probability(work: np.ndarray, rows: int, gradients: int, kind: Recorded)
     lanes.copy(work, _LOGIT, work, hurdle, rows)
     for i in range(rows):
         work[_SHARE + i] = 1.0
-    # A row with a density can't be a zero. For another, weigh the odds of one against the family.
-    for i in range(rows if not kind.density else 0):
-        zero, own = work[_LOGIT + i] if work[lanes.HAS_ZERO + i] else -math.inf, work[OUT + i]
+    # Weigh the odds of a zero against the family.
+    for i in range(rows if kind.has_zero else 0):
+        zero, own = work[_LOGIT + i], work[OUT + i]
         small = simd.whole_exp(-abs(own - zero))
         work[_SHARE + i] = (1.0 if own > zero else small) / (1.0 + small)
         work[OUT + i] = max(own, zero) + simd.log(1.0 + small, small)
-    for j in range(kind.parameters if gradients and not kind.density else 0):
+    for j in range(kind.parameters if gradients and kind.has_zero else 0):
         for i in range(rows):
             work[np.uint64(FIRST + STEP * j + SLOPE + i)] *= work[_SHARE + i]
     for i in range(rows):

@@ -106,7 +106,8 @@ class Attempt:
         if not health.problems or self._is_futile(health):
             return None
         density, length, remedies = self.density, self.length, []
-        if health.divergences and self.rows and not self.plain.to_inputs:
+        is_linear = not self.plain.to_inputs and self.plain.least_steps is None
+        if health.divergences and self.rows and is_linear:
             plain, positions = Density(self.plain, density.axes), self.positions(draws)
             if straight := funnels.straightened(plain, positions, rows):
                 density, draws = straight

@@ -76,7 +76,7 @@ class TrainingRows:
     def known(self) -> list[np.ndarray]:
         """The rows' weights, then the lanes that a kernel reads of them, from ``lanes.Y`` on."""
         rows = self.observed
-        return [rows.weights, rows.lower, rows.upper, rows.floor, rows.ceiling, rows.zero_side == 0]
+        return [rows.weights, rows.lower, rows.upper, rows.floor, rows.ceiling]
 
     def extension(self) -> tuple[regression.Extension, list[Effect]]:
         """Return what multiplies the columns that have no coefficient of their own; and all terms.
@@ -113,13 +113,14 @@ class TrainingRows:
         folds = response.folds and response.fits_fold
         is_truncated = rows.is_continuous & (np.isfinite(rows.floor) | np.isfinite(rows.ceiling))
         # Rows with one open end are kept together, so that their blocks need only the other tail.
-        traits = [rows.is_exact, rows.is_continuous, is_truncated]
-        traits += [np.isinf(rows.lower), np.isinf(rows.upper)]
+        traits = [rows.has_density, rows.is_continuous, is_truncated]
+        traits += [(rows.zero_side == 0) & response.has_hurdle]
+        traits += [np.isinf(limit) & ~rows.is_point for limit in (rows.lower, rows.upper)]
         codes = np.where(rows.weights > 0, 2 ** np.arange(len(traits)) @ traits, -1)
         kinds = []
         for code in np.unique(codes[codes >= 0]):
             own = np.flatnonzero(codes == code)
-            is_exact, is_continuous, truncated = (bool(trait[own[0]]) for trait in traits[:3])
+            is_exact, is_continuous, truncated, has_zero = (bool(x[own[0]]) for x in traits[:4])
             density = kernel_of(self.design, is_tail=False) if is_exact else 0
             if isinstance(density, Routine) and not (truncated or folds or response.has_hurdle):
                 kinds.append(Kind(own, 1, density))
@@ -133,6 +134,7 @@ class TrainingRows:
                 folds,
                 truncated,
                 response.has_hurdle,
+                has_zero,
             )
             kernel = Routine(recorded.log_probability, lanes.KERNEL, record)
             kinds.append(Kind(own, recorded.KNOWN_LANES, kernel))

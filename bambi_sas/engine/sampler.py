@@ -119,7 +119,8 @@ class Sampler:
         return result or self._exactly(density, pilot)
 
     def _is_near_normal(self, density: Density) -> bool:
-        is_simple = not (self.is_pooled or self.training.design.serial)
+        is_monotone = density.target.least_steps is not None
+        is_simple = not (self.is_pooled or self.training.design.serial or is_monotone)
         return is_simple and self.rows >= 100 * density.size
 
     def _pilot(self, density: Density, **options: Any) -> np.ndarray:

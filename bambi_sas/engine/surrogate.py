@@ -112,7 +112,7 @@ class Tails(NamedTuple):
     def of(cls, points: np.ndarray) -> "Tails":
         """Find them by regression on each input."""
         covariance = np.atleast_2d(np.cov(points.T))
-        steps = _DEPTH * covariance / np.sqrt(np.diag(covariance))[:, None]
+        steps = _DEPTH * covariance / np.sqrt(np.diag(covariance) + 1e-300)[:, None]
         return cls(points.mean(axis=0), np.vstack([steps, -steps]))
 
     def rises(self, likelihood: Likelihood, cores: int = 1) -> np.ndarray:
@@ -172,7 +172,10 @@ class Surrogate:
     def steps_of(density: Density) -> np.ndarray:
         """Return triangular steps in the inputs, of one unit of a density's axes."""
         small = 1e-3 * np.eye(density.size)
-        return np.linalg.qr((density.inputs(small) - density.inputs(-small)) / 2e-3, mode="r")
+        steps = (density.inputs(small) - density.inputs(-small)) / 2e-3
+        if (least := density.target.least_steps) is not None:
+            steps = np.vstack([steps, np.diag(least)])
+        return np.linalg.qr(steps, mode="r")
 
     def tails(self, points: np.ndarray) -> Tails:
         """Return the steps by which to check it far from some draws of the inputs."""

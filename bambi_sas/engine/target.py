@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bambi_sas.design import information, packed
+from bambi_sas.design.monotone import Monotone, Ordinal
 from bambi_sas.design.packed import Elements, Unpackable
 from bambi_sas.design.serial import SHARES, Visits
 from bambi_sas.design.terms import Constant
@@ -21,6 +22,7 @@ from bambi_sas.engine import correlated
 from bambi_sas.engine.copula import Copula
 from bambi_sas.engine.likelihood import Likelihood
 from bambi_sas.engine.marginal import Factor, Marginal
+from bambi_sas.engine.monotone import Slopes, Sticks
 from bambi_sas.engine.priors import Pools, Singles
 from bambi_sas.engine.ridges import Ridges
 from bambi_sas.engine.rows import TrainingRows
@@ -53,7 +55,9 @@ class Target:
         If every coefficient is linear in the position, given the SDs.
     to_inputs : tuple of Transform
         If a factor is integrated out, the steps from its log SDs and partial correlations to
-        the covariance that the likelihood takes.
+        the covariance that the likelihood takes; and those to any monotone smooth's slopes.
+    least_steps : ndarray, shape (inputs,), optional
+        If a term is monotone, how far each input may move where the position hardly moves it.
     """
 
     transforms: tuple[Transform, ...]
@@ -66,6 +70,7 @@ class Target:
     levels: dict[int, str] = field(default_factory=dict)
     pools: Pools | None = None
     to_inputs: tuple[Transform, ...] = ()
+    least_steps: np.ndarray | None = None
 
     def with_pools(self, pools: Pools) -> "Target":
         """Return it with other units for the pooled elements, whose step follows the singles'."""
@@ -115,6 +120,11 @@ def of_rows(
     pools = Pools(_runs(np.where(forms == packed.POOLED, log_sds, -1)), a, c)
     if len(pools.runs):
         transforms.append(pools.transform)
+    for term in (term for term in rows.slices if isinstance(term, Ordinal)):
+        firsts = np.r_[rows.slices[term]][:: term.steps].copy()
+        transforms.append(
+            Sticks(firsts, term.steps, term.block().mean.pack({}).elements[0].logged).transform
+        )
     followed = np.r_[0:0, *(rows.slices[term] for term in information.followed(design))]
     joints = [joint for block in sampled for joint in blocks[block].joints]
     transforms += [correlated.transform(joint, slices, a, followed) for joint in joints]
@@ -129,10 +139,13 @@ def of_rows(
             block.finish(draws)
         return draws
 
-    covariances = []
+    smooths = (term for term in rows.slices if isinstance(term, Monotone))
+    to_inputs = [
+        Slopes(rows.slices[term].start, term.slopes, term.knee).transform for term in smooths
+    ]
     for names in spreads.values():
         own = np.r_[*(slices[name] for name in names if by_name[name].logged)]
-        covariances.append(correlated.Covariance(own, own[-1] + 1).transform)
+        to_inputs.append(correlated.Covariance(own, own[-1] + 1).transform)
     return Target(
         tuple(transforms),
         Marginal.of(factor) if factor else Copula.of(rows, visits) if visits else rows.likelihood(),
@@ -147,8 +160,18 @@ def of_rows(
             if not term.plan.parts + term.plan.grouping
         },
         pools=None if joints else pools,
-        to_inputs=tuple(covariances),
+        to_inputs=tuple(to_inputs),
+        least_steps=_least_steps(rows, edges[len(inputs)]),
     )
+
+
+def _least_steps(rows: TrainingRows, inputs: int) -> np.ndarray | None:
+    """Return a part of each monotone coefficient's SD, were all the others known."""
+    found, by_row = np.zeros(inputs), information.by_row(rows.design, rows.observed)
+    for term in (term for term in rows.slices if isinstance(term, Monotone | Ordinal)):
+        known = information.of_columns(rows.columns[term], by_row[term.parameter], term.weights)
+        found[rows.slices[term]] = 0.3 / np.sqrt(np.maximum(known, 1e-6 * known.max()))
+    return found if found.any() else None
 
 
 def _runs(log_sds: np.ndarray) -> np.ndarray:

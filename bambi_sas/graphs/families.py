@@ -8,10 +8,11 @@ from typing import Any
 import pymc as pm
 import pytensor.tensor as pt
 
-from bambi_sas.graphs import tails
+from bambi_sas.graphs import discrete, tails
 from bambi_sas.graphs.box_cox import BCCG, BCT
 from bambi_sas.graphs.maths import log_normal_tail
 from bambi_sas.graphs.sinh_arcsinh import SinhArcsinh
+from bambi_sas.response.families import INFLATED_BETA
 from bambi_sas.response.links import Link
 
 
@@ -41,6 +42,12 @@ def _exgaussian(y: Any, mu: Any, sigma: Any, nu: Any) -> Any:
     # PyMC's jumps to the normal's at `nu = sigma / 20`, where NUTS then diverges.
     z, ratio = (y - mu) / sigma, sigma / nu
     return ratio * (0.5 * ratio - z) + log_normal_tail(ratio - z) - pt.log(nu)
+
+
+def _of_counts(distribution: Any, log_beyond: Any, arguments: Any) -> FamilyGraph:
+    return FamilyGraph(
+        distribution, log_beyond, arguments, discrete.log_mass(distribution, arguments)
+    )
 
 
 GRAPHS = {
@@ -74,6 +81,18 @@ GRAPHS = {
     ),
     "asymmetriclaplace": FamilyGraph(pm.AsymmetricLaplace, tails.laplace),
     "exgaussian": FamilyGraph(pm.ExGaussian, tails.exgaussian, log_density=_exgaussian),
+    "poisson": _of_counts(pm.Poisson, discrete.poisson_tail, lambda mu: {"mu": mu}),
+    "negativebinomial": _of_counts(
+        pm.NegativeBinomial,
+        discrete.negative_binomial_tail,
+        lambda mu, alpha: {"mu": mu, "alpha": alpha},
+    ),
+    "beta_binomial": _of_counts(
+        pm.BetaBinomial, discrete.beta_binomial_tail, discrete.beta_binomial_arguments
+    ),
+    INFLATED_BETA: FamilyGraph(
+        None, discrete.inflated_beta_tail, log_density=discrete.inflated_beta
+    ),
 }
 _INVERSE_LINKS: dict[str, Callable[[Any], Any]] = {
     "identity": lambda x: x,

@@ -33,6 +33,8 @@ def log_tail(family: str, y: Any, parameters: list[Any]) -> tuple[Any, Any]:
     """Return the log probability beyond ``y`` on the side away from the centre, and that side."""
     graph, is_logged = GRAPHS[family], FAMILIES[family].located is np.log
     centre = disconnected_grad(pt.exp(parameters[0]) if is_logged else parameters[0])
+    if "trials" in FAMILIES[family].roles:
+        centre = centre * parameters[2]
     is_above = y > centre
 
     def beyond(side: int, value: Any) -> Any:
@@ -85,8 +87,8 @@ def log_prob(response: Response, observed: Observations, parameters: list[Any]) 
         np.isfinite(observed.floor) | np.isfinite(observed.ceiling)
     )
     for chosen, sign, limits in (
-        (observed.is_exact, 1, (observed.lower,)),
-        (observed.is_continuous & ~observed.is_exact, 1, (observed.lower, observed.upper)),
+        (observed.has_density, 1, (observed.lower,)),
+        (observed.is_continuous & ~observed.has_density, 1, (observed.lower, observed.upper)),
         (is_truncated, -1, (observed.floor, observed.ceiling)),
     ):
         if len(rows := np.flatnonzero(chosen & counts)):

@@ -35,6 +35,7 @@ def build(design: Design, rows: Training) -> pm.Model:
             eta: Any = pt.zeros(len(observed))
             for term in design.terms_of(name):
                 x, b = columns[term], pt.as_tensor(values.get(term.label, term.fixed)).ravel()
+                b = b if term.is_linear else term.coefficients(b)
                 if isinstance(term, Group):
                     eta += (x.values * b[x.index]).sum(axis=1)
                 else:

@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 
 from bambi_sas.design.blocks import Coords, Correlated, Independent, Pooled, PriorBlock, shape_of
 from bambi_sas.design.hsgp import Spectral
+from bambi_sas.design.monotone import Steps
 from bambi_sas.design.prior import Prior
 from bambi_sas.graphs.shrinkage import Shrinkage
 
@@ -96,6 +97,14 @@ def _correlated(block: Correlated, information: Information) -> Coefficients:
             member.label, own + member.mean, dims=tuple(member.coords)
         )
     return coefficients
+
+
+@build.register
+def _steps(block: Steps, information: Information) -> Coefficients:
+    mean, dims, shape = _variable(block.mean), tuple(block.coords), shape_of(block.coords)
+    shares = pm.Dirichlet(f"{block.label}_raw", np.ones(shape), dims=dims) if shape[-1] > 1 else 1.0
+    steps = shape[-1] * mean[..., None] * shares
+    return {block.mean.label: pm.Deterministic(block.label, steps, dims=dims)}
 
 
 @build.register

@@ -17,7 +17,7 @@ from bambi_sas.design.design import Design
 from bambi_sas.design.scope import Scope
 from bambi_sas.design.terms import Fixed
 from bambi_sas.design.training import Training
-from bambi_sas.formula import expressions, text
+from bambi_sas.formula import expressions, frames, text
 from bambi_sas.formula.expressions import Call, Name, Node
 from bambi_sas.formula.plans import Plan
 from bambi_sas.response import codes, detection, transforms
@@ -26,7 +26,7 @@ from bambi_sas.response.recording import Recording
 from bambi_sas.response.response import Response
 
 MAX_ROWS = 5_000_000
-MAX_LEVELS, MAX_CURVES = 1_000, 50
+MAX_LEVELS, MAX_CURVES, MAX_STEPS = 1_000, 50, 100
 MAX_SHARED, MAX_EFFECTS, MAX_CORRELATED = 5_000, 250_000, 20
 _HANDLING = ("I", "ifelse", "np.where", "pmin", "pmax", "==", "!=", "<", "<=", ">", ">=")
 _NEVER_LOGS = ("identity", "inverse", "inverse_squared")
@@ -146,6 +146,36 @@ def check_comparisons(sides: Mapping[str, list[Plan]], data: pd.DataFrame) -> No
             )
 
 
+def check_ordered(sides: Mapping[str, list[Plan]], data: pd.DataFrame, frame: pd.DataFrame) -> None:
+    """Refuse ``mo()`` of a column that has no order, or that is a measurement."""
+    calls = (plan.ordered for plans in sides.values() for plan in plans)
+    for name in expressions.variables(*calls):
+        frames.require_columns(data, [name])
+        values = frame[name]
+        if not getattr(data[name].dtype, "ordered", False) and (
+            frames.is_text(values) or np.any(values % 1)
+        ):
+            raise ValueError(
+                f"mo() needs whole numbers or an ordered categorical, and column {name!r} is "
+                "neither. Give it an order with pandas.Categorical(column, levels, ordered=True); "
+                f"for a measurement, write s({text.quote(name)}, monotone='increasing')."
+            )
+        if values.nunique() > MAX_STEPS:
+            raise ValueError(
+                f"Column {name!r} has {values.nunique():,} values; the limit for mo() is "
+                f"{MAX_STEPS}. Write s({text.quote(name)}, monotone='increasing')."
+            )
+        if not frames.is_text(values):
+            _require_no_codes(name, values.to_numpy(float), "recode it as the next number")
+
+
+def _require_no_codes(name: str, values: np.ndarray, remedy: str) -> None:
+    if len(found := codes.codes_in(*np.unique(values, return_counts=True), only_nines=True)):
+        raise ValueError(
+            f"{codes.describe(name, found, values)} If it is a value like any other, {remedy}."
+        )
+
+
 def check_predictor_codes(
     design: Design, sides: Mapping[str, list[Plan]], frame: pd.DataFrame
 ) -> None:
@@ -155,13 +185,7 @@ def check_predictor_codes(
     for name in expressions.variables(*nodes):
         is_number = name in design.columns and design.columns[name].is_continuous
         if (is_number or (design.serial and name in design.serial.clock)) and name not in handled:
-            values = frame[name].to_numpy(float)
-            found = codes.codes_in(*np.unique(values, return_counts=True), only_nines=True)
-            if len(found):
-                raise ValueError(
-                    f"{codes.describe(name, found, values)} If it is a value like any other, "
-                    f"write I({text.quote(name)})."
-                )
+            _require_no_codes(name, frame[name].to_numpy(float), f"write I({text.quote(name)})")
 
 
 def check_offsets(design: Design, plans: list[Plan], observed: Observations) -> None:

@@ -1,6 +1,7 @@
 """Decide how each term is coded, and learn its parts from the training rows."""
 
 import itertools
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -12,9 +13,11 @@ from bambi_sas.design import terms
 from bambi_sas.design.atoms import Atom, Factor, Numbers
 from bambi_sas.design.groups import Group, Grouping
 from bambi_sas.design.hsgp import Process
+from bambi_sas.design.monotone import Monotone, Ordinal
 from bambi_sas.design.scope import Scope
 from bambi_sas.design.smooths import Smooth
 from bambi_sas.design.terms import Fixed, Offset, Term
+from bambi_sas.formula import frames
 from bambi_sas.formula.expressions import Call, Name, function_of
 from bambi_sas.formula.plans import FACTOR_CALLS, Part, Plan, uncoded
 from bambi_sas.learning import formulae_internals
@@ -52,7 +55,8 @@ def with_settled_by(
         ]
         if not any(len(parts) == 1 and uncoded(parts[0].node) in (inner, by) for parts in alone):
             if not isinstance(inner, Name):
-                name = plan.name.partition("by=")[2].removesuffix(")").partition(", k=")[0]
+                name = plan.name.partition("by=")[2].removesuffix(")")
+                name = re.split(", (?:k|monotone)=", name)[0]
                 added.append(Plan((Part(name, by),)))
             elif function_of(by) == "I" or factors.get(inner.name):
                 added.append(Plan((Part(inner.name, inner),)))
@@ -76,7 +80,7 @@ def is_factor(part: Part, scope: Scope) -> bool:
     function = function_of(part.node)
     if isinstance(part.node, Name):
         return scope.columns[part.node.name].is_category
-    if function in FACTOR_CALLS or function in KINDS:
+    if function in (*FACTOR_CALLS, *KINDS, "mo"):
         return function in FACTOR_CALLS
     try:
         values = scope.value(scope.learnt(part.node))
@@ -114,11 +118,18 @@ def learn_term(
     """Make a term from the training rows. ``groupings`` collects the factors that terms share."""
     try:
         if plan.function in KINDS:
-            return KINDS[plan.function].learn(parameter, plan, scope, weights)
+            is_monotone = plan.function == "s" and plan.call.keyword("monotone")
+            kind = Monotone if is_monotone else KINDS[plan.function]
+            return kind.learn(parameter, plan, scope, weights)
         atoms = tuple(
             _atom(part, is_full, scope)
             for part, is_full in zip(plan.parts, plan.full or (), strict=True)
+            if part.node is not plan.ordered
         )
+        if plan.ordered:
+            levels = scope.levels(column := plan.ordered.args[0])
+            last = Factor.of(column, levels, np.eye(len(levels)), map(frames.spelling, levels))
+            return Ordinal(parameter=parameter, plan=plan, atoms=(*atoms, last))
         if not plan.grouping:
             return Fixed(parameter=parameter, plan=plan, atoms=atoms)
         if plan.factor not in groupings:
@@ -157,6 +168,7 @@ def require_every_cell(term: Term, plans: list[Plan], scope: Scope) -> None:
     if (
         len(factors) < 2
         or term.plan.grouping
+        or term.plan.ordered
         or not all(any(plan.parts == (part,) for plan in plans) for part in factors)
     ):
         return

@@ -1,5 +1,6 @@
 """From formulas and a frame to a `Design` and its training rows."""
 
+import itertools
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
@@ -22,6 +23,7 @@ from bambi_sas.learning import (
     coding,
     imputations,
     known_errors,
+    masses,
     names,
     right_side,
     serial,
@@ -29,7 +31,7 @@ from bambi_sas.learning import (
 )
 from bambi_sas.response import left_side
 from bambi_sas.response.families import FAMILIES
-from bambi_sas.response.links import LINKS, Link
+from bambi_sas.response.links import Link
 
 type Sides = dict[str, list[Plan]]
 
@@ -53,8 +55,7 @@ def learn(
     data = imputations.composite(copies)
     sides = {name: right_side.parse(right) for name, right in right_sides(formulas, family).items()}
     response = left_side.parse(text.split(formulas[0])[0], lookup)
-    response = replace(response, family=family, has_hurdle="hu" in sides)
-    links = links | ({"hu": LINKS["logit"]} if response.has_hurdle else {})
+    response, sides, links = masses.added(replace(response, family=family), sides, links)
     sides, links = known_errors.added(response, sides, links)
     sides, linking = serial.taken_out(sides)
     named, own = names.find(linking, data, explicit, lookup)
@@ -72,6 +73,7 @@ def learn(
     known_errors.check(response, sides, scope)
     checks.check_rows_alone(sides, scope)
     checks.check_comparisons(sides, data)
+    checks.check_ordered(sides, data, frame)
     checks.check_predictor_codes(design, sides | {"": linking}, frame)
     checks.check_offsets(design, sides["mu"], training.observed)
     coded = {name: coding.coded(plans, scope) for name, plans in sides.items()}
@@ -106,7 +108,10 @@ def relearn(design: Design, frame: pd.DataFrame) -> tuple[Design, Training]:
 
 def right_sides(formulas: list[str], family: str) -> dict[str, str]:
     """Return each right side by its parameter."""
-    parameters, found = [*FAMILIES[family].roles, "hu"], {"mu": text.split(formulas[0])[1]}
+    parameters, found = (
+        [*FAMILIES[family].learnt, *masses.PARAMETERS],
+        {"mu": text.split(formulas[0])[1]},
+    )
     for name, right in map(text.split, formulas[1:]):
         if name in found:
             raise ValueError(f"There are two formulas for {name!r}. Put its terms in one.")
@@ -174,7 +179,8 @@ def _coded_names(plans: list[Plan]) -> set[str]:
     coded = (
         uncoded(node) for node in nodes if isinstance(node, Call) and node.function in FACTOR_CALLS
     )
-    return {node.name for node in coded if isinstance(node, Name)}
+    ordered = (plan.ordered.args[:1] for plan in plans if plan.ordered)
+    return {node.name for node in itertools.chain(coded, *ordered) if isinstance(node, Name)}
 
 
 def _learnt_column(
@@ -222,7 +228,7 @@ def _with_own_blocks(terms: list[Term]) -> list[Term]:
 
 def _with_terms(design: Design, sides: Sides, training: Training) -> Design:
     scope = design.scope(training.frame)
-    checks.check_response(design, training, not {"mu", "hu"} >= set(sides))
+    checks.check_response(design, training, not {"mu", *masses.PARAMETERS} >= set(sides))
     with _threads.serial_blas(), np.errstate(all="ignore"):
         design = replace(design, terms=tuple(terms_of(design, sides, training)), rows=len(scope))
         checks.check_terms(design, scope)

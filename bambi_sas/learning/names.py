@@ -18,7 +18,7 @@ from bambi_sas.learning.coding import KINDS
 
 type Lookup = Callable[[str], Any]
 
-_SYNTAX = {*KINDS, *serial.KINDS, *FACTOR_CALLS, *formulae_internals.CONTRASTS}
+_SYNTAX = {"mo", *KINDS, *serial.KINDS, *FACTOR_CALLS, *formulae_internals.CONTRASTS}
 # Their functions that share a name with ours mean the same, or don't take columns.
 _LIBRARIES = {
     "builtins",
@@ -43,7 +43,7 @@ _INSTEAD = {
         ("mean", "median", "sd", "min", "max"),
         "A term can't depend on the other rows: use center(x) or scale(x), or write the number.",
     ),
-    "pbm": "For a smooth, write s(x); it can't be made monotone.",
+    "pbm": "For a smooth that never turns back, write s(x, monotone='increasing').",
     "me": "Predictors measured with error are not supported. Write x, for its recorded value.",
     "mi": "Missing values are not modelled. Pass a list of imputed data sets, or dropna=True.",
     "gr": "Write (1|group); its options, such as by=, are not supported.",

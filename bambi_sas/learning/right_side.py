@@ -27,12 +27,12 @@ _HINTS = (
     "Write a power as I(x**2), a group effect as (1|group), and put backticks around a name with "
     "spaces or symbols."
 )
-_KEYWORDS = {"s": {"k", "by", "period"}, "t2": {"k", "by"}}
+_KEYWORDS = {"s": {"k", "by", "period", "monotone"}, "t2": {"k", "by"}}
 _SMOOTHS = (
     "A smooth is a term of its own, written s(x), s(x, k=10), s(x, by=column) for a curve for each "
-    "level or a varying coefficient, s(x, period=365) for a cycle (mgcv's bs='cc'), or t2(x, z) "
-    "for a surface. For mgcv's bs='re', write (1|group); for a curve for each group, "
-    "(bs(x, df=4)|group)."
+    "level or a varying coefficient, s(x, period=365) for a cycle (mgcv's bs='cc'), "
+    "s(x, monotone='increasing'), or t2(x, z) for a surface. For mgcv's bs='re', write (1|group); "
+    "for a curve for each group, (bs(x, df=4)|group)."
 )
 
 
@@ -242,6 +242,14 @@ def _check_whole_terms(plan: Plan) -> None:
                 raise ValueError(f"Can't use {part.name} in {plan.name}. {_SMOOTHS}")
             if is_misplaced:
                 raise ValueError(f"Can't use {plan.name}: {function}() is a term of its own.")
+    if ordered := [node for node in plan.nodes if function_of(node) == "mo"]:
+        call = plan.ordered
+        is_plain = call and len(call.args) == 1 and isinstance(call.args[0], Name)
+        if not (call and is_plain) or call.keywords or plan.grouping or ordered[1:]:
+            raise ValueError(
+                f"Can't use {plan.name}. mo() takes one column, and stands alone or in a product "
+                "with other columns, as in mo(x):f, but not in a group effect or with another mo()."
+            )
     if plan.function in _KEYWORDS:
         count, names = 1 if plan.function == "s" else 2, {name for name, _ in plan.call.keywords}
         if not count <= len(plan.call.args) <= 2 or names - _KEYWORDS[plan.function]:

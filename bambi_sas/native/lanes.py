@@ -20,12 +20,12 @@ from bambi_sas.native.routines import INTEGER, VECTOR, Routine, call
 
 BLOCK = 128
 # What is known of each row. The rest follow ``Y`` as they do in the sampler's layout.
-Y, UPPER, FLOOR, CEILING, HAS_ZERO, OUT, SIDE = (lane * BLOCK for lane in range(7))
-SCRATCH = tuple(lane * BLOCK for lane in range(7, 19))
+Y, UPPER, FLOOR, CEILING, OUT, SIDE = (lane * BLOCK for lane in range(6))
+SCRATCH = tuple(lane * BLOCK for lane in range(6, 18))
 # Those of ``tails``, which other kernels call.
-RESERVED = tuple(lane * BLOCK for lane in range(19, 36))
+RESERVED = tuple(lane * BLOCK for lane in range(18, 35))
 # Each parameter is followed by its gradient, so there is room for any number of them.
-FIRST, STEP, SLOPE = 36 * BLOCK + 8, 2 * BLOCK, BLOCK
+FIRST, STEP, SLOPE = 35 * BLOCK + 8, 2 * BLOCK, BLOCK
 # A caller sets this one element if only the location differs from the last call's parameters. A
 # kernel may then reuse what it left in ``SCRATCH``.
 SAME_SHAPE = RESERVED[-1] + BLOCK

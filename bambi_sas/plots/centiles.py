@@ -161,10 +161,14 @@ class _Fan:
         if self.new_groups not in ("population", "typical"):
             raise _messages.unknown("new_groups", self.new_groups, ("population", "typical"))
 
+    def _quantity(self, scores: np.ndarray) -> quantities.Quantity:
+        is_rounded = self.line.subject.design.response.recording.step
+        return (quantities.lines if is_rounded else quantities.centiles)(scores)
+
     def _drawn(self, rows: pd.DataFrame, count: int, scores: np.ndarray, groups: str) -> np.ndarray:
         few = self.line.subject.posterior.thinned(max(count, 4))
         frame = predictors.read(few, rows, groups, "response")
-        return predictors.by_row(few, frame, quantities.centiles(scores).draws, groups)[..., :count]
+        return predictors.by_row(few, frame, self._quantity(scores).draws, groups)[..., :count]
 
     def draw(self, ax: Axes, cell: Cell, limits: Limits, is_log: bool) -> np.ndarray:
         """Draw the lines, and return their heights."""
@@ -172,7 +176,7 @@ class _Fan:
         outer = np.array([self.scores.min(), self.scores.max()])
         x = line.values(cell, lambda rows: self._drawn(rows, 4, outer, "typical"), limits, is_log)
         frame = predictors.read(posterior, line.rows(x, cell), self.new_groups, "response")
-        quantity = quantities.centiles(self.scores)
+        quantity = self._quantity(self.scores)
         found = tables.summary_of(posterior, frame, quantity, self.new_groups, self.ci_prob or 0.5)
         if self.draws:
             drawn = self._drawn(frame, self.draws, self.scores, self.new_groups)
@@ -278,6 +282,8 @@ def _mark_bounds(ax: Axes, subject: Subject, is_log: bool) -> None:
         "floor": response.recording.floor,
         "ceiling": response.recording.ceiling,
     }
+    if natural := subject.design.family.recording:
+        bounds = {name: x for name, x in bounds.items() if x != getattr(natural, name)}
     bounds |= zip(("lower bound", "upper bound"), response.truncation or (), strict=False)
     for name, bound in bounds.items():
         if not isinstance(bound, str) and math.isfinite(bound) and (bound > 0 or not is_log):

@@ -152,6 +152,8 @@ class Line:
         columns = self.subject.design.columns
         held = [n for n in columns if not columns[n].is_only_group and n not in self.followers]
         typical = {name: _typical(columns[name]) for name in held}
+        if (trials := self.subject.design.response.trials) in typical:
+            typical[str(trials)] = round(typical[str(trials)])
         return {
             n: x for n, x in (typical | cell.values).items() if n != self.x.name and n in columns
         }

@@ -54,7 +54,11 @@ def plot_params(
     cells = [a | b for a in chosen for b in grid.split_by(first, by)]
     colours = canvas.colours(", ".join(cells[0].titles), len(cells))
     roles = {name: role for each in subjects.values() for name, role in each.design.roles.items()}
-    names = [params] if isinstance(params, str) else list(params or roles)
+    names = (
+        [params]
+        if isinstance(params, str)
+        else list(params or (n for n in roles if not roles[n].is_known))
+    )
     for name in set(names) - set(roles):
         raise _messages.unknown("parameter", name, roles)
 

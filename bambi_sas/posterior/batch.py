@@ -118,7 +118,8 @@ class RowBatch:
     def predictive(self) -> Predictive:
         """The distribution of the response."""
         design = self.source.design
-        hu = design.link("hu").inverse(self.predictors["hu"]) if "hu" in self.predictors else None
+        name = design.response.zeros
+        hu = design.link(name).inverse(self.predictors[name]) if name in self.predictors else None
         bounds = self.source.bounds[:, self.rows, None]
         found = Predictive.of(design.response, self.law, hu, self.arguments, bounds, self.shape)
         if SCORE_LOG_SD in self.predictors:

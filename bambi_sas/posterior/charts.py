@@ -77,6 +77,7 @@ def _fitted(
     links = [LINKS[role.link] for role in roles.values()]
     start = np.column_stack([link.forward(x) for link, x in zip(links, medians.T, strict=False)])
     fixed = [name for name, term in design.constants.items() if term.fixed is not None]
+    fixed += [name for name, role in roles.items() if role.is_known]
 
     def errors(linked: np.ndarray) -> np.ndarray:
         found = design.family.law(*linked.T[:, :, None]).printed_score(centiles)
@@ -86,7 +87,7 @@ def _fitted(
     nudges = np.full(start.shape, 1e-6) * [name not in fixed for name in roles]
     law = design.family.law(*start.T)
     low, high = (links[0].forward(design.family.located(law.quantile(z))) for z in (-0.5, 0.5))
-    nudges[:, 0] *= high - low
+    nudges[:, 0] *= 1 if design.family.recording else high - low
     best = _minimax(lambda linked: errors(linked)[:, : len(_SCORES)], start, nudges)
     values = [link.inverse(x) for link, x in zip(links, best.T, strict=True)]
     return np.column_stack(values), np.abs(errors(best))

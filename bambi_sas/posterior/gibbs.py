@@ -17,6 +17,7 @@ import numpy as np
 from scipy import sparse
 
 from bambi_sas import _threads
+from bambi_sas.design import defaults
 from bambi_sas.posterior import small
 from bambi_sas.posterior.batch import RowBatch
 from bambi_sas.response.observations import Observations
@@ -133,6 +134,17 @@ class Problem:
         return small.times(small.transposed(spread), small.times(spread, pull))
 
 
+def _quasi_information(batch: RowBatch) -> np.ndarray:
+    """Return the weight that a generalised linear model would give each row's location."""
+    moments: list[Any] = [
+        batch.law.moment(1),
+        batch.law.moment(2),
+        batch.moved({"mu": 1e-4}).law.moment(1),
+    ]
+    mean, square, nudged = moments
+    return np.fmax(1e8 * (nudged - mean) ** 2 / (square - mean**2), 1e-6)
+
+
 def approximated(block: RowBatch, observed: Observations, factors: list[Factor]) -> Problem:
     """Find the working weights and responses by damped Fisher scoring, under one typical draw."""
     design = block.source.design
@@ -144,8 +156,11 @@ def approximated(block: RowBatch, observed: Observations, factors: list[Factor])
     for turn in range(15):
         weights, centres = {}, {}
         for name in names:
-            eta, information = current.predictors[name], design.information[name]
-            if name == "mu":
+            eta = current.predictors[name]
+            information: Any = design.information[name]
+            if name == "mu" and design.family.recording:
+                middle, information = eta, _quasi_information(current)
+            elif name == "mu":
                 low, middle, high = (
                     link.forward(design.family.located(current.predictive.law.quantile(z)))
                     for z in (-0.5, 0.0, 0.5)
@@ -155,12 +170,16 @@ def approximated(block: RowBatch, observed: Observations, factors: list[Factor])
             up, down = (
                 problem.log_likelihood(current.moved({name: sign * step})) for sign in (1, -1)
             )
-            copies = observed.weights[:, None] if name == "hu" else counts * (1 - 0.5 * is_open)
+            copies = (
+                observed.weights[:, None]
+                if name == design.response.zeros
+                else counts * (1 - 0.5 * is_open)
+            )
             weights[name] = information * copies + 1e-300
             pull = np.nan_to_num((up - down) / (2 * step) / weights[name], posinf=0, neginf=0)
             # The first step goes straight to the responses, however unlikely they seem.
             if name == "mu" and turn == 0:
-                linked = link.forward(design.family.located(observed.modelled[:, None]))
+                linked = defaults.linked_response(design, observed)[:, None]
                 pull = np.nan_to_num(linked - middle, posinf=0, neginf=0)
             elif name == "mu":
                 pull = 0.7 * np.clip(pull, -400 * step, 400 * step)

@@ -66,7 +66,7 @@ def _by_rubins_rules(posterior: Posterior, sources: np.ndarray) -> Posterior:
     count, shifts = posterior.design.imputations, {}
     averaging = np.eye(count)[sources] * count / len(sources)
     for term in (term for term in posterior.design.terms if term.fixed is None):
-        means = term.coefficients(posterior.draws[term.variable]) @ averaging
+        means = term.unbounded(posterior.draws[term.variable]) @ averaging
         apart = (means - means.mean(axis=1, keepdims=True))[:, sources]
         shifts[term.variable] = (math.sqrt((count + 1) / (count - 1)) - 1) * apart
     return posterior.moved(shifts)

@@ -94,7 +94,10 @@ def _counts(few: RowBatch) -> np.ndarray:
         ratio = 1e3 * np.abs(nudged.score(law.quantile(0.0)))
         # Some groups are narrower than the typical one.
         first = _needed(ratio * _scale_factor(few), few.shape)
-    others = [7 if i == 0 or name == "hu" else 3 for i, name in enumerate(names[1:])]
+    others = [
+        7 if i == 0 or name == few.source.design.response.zeros else 3
+        for i, name in enumerate(names[1:])
+    ]
     return np.column_stack([np.broadcast_to(count, few.shape[0]) for count in (first, *others)])
 
 

@@ -30,6 +30,8 @@ CENTILES = (0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97)
 
 # With so many training rows, the first polynomial follows a bounded sinh-arcsinh's moments.
 _MANY_ROWS = 1000
+# Enough for the edges of a ribbon.
+_LINE_DRAWS = 500
 
 type Compute = Callable[[RowBatch], np.ndarray]
 
@@ -117,7 +119,7 @@ def _has_quick_moments(batch: RowBatch, is_truncated: Any, order: int, about: fl
     response, law = batch.source.design.response, batch.law
     if SCORE_LOG_SD in batch.predictors:
         return False
-    if is_truncated or not is_unrecorded(response):
+    if is_truncated or not is_unrecorded(response, law):
         if response.recording.step or response.folds:
             return not is_truncated and is_geometric(response, law)
         if isinstance(law, SinhArcsinhLaw) and batch.source.design.rows >= _MANY_ROWS:
@@ -170,6 +172,23 @@ def centiles(scores: np.ndarray) -> Quantity:
             general = in_general(apart, scores[columns], probs)
             table[is_apart] = general[is_apart[np.ix_(rows, columns)]]
         return table
+
+    return Quantity(
+        over_groups(draws, False), lambda probs: over_groups(lambda b: summary(b, probs), True)
+    )
+
+
+def lines(scores: np.ndarray) -> Quantity:
+    """Return `centiles` for drawing: on a grid, they run through its mid-probabilities."""
+
+    def draws(batch: RowBatch) -> np.ndarray:
+        return np.stack([batch.predictive.mid_quantile(z) for z in scores], axis=1)
+
+    def summary(batch: RowBatch, probs: np.ndarray) -> np.ndarray:
+        few = batch.part(draws=slice(None, None, max(batch.shape[-1] // _LINE_DRAWS, 1)))
+        few = batch if batch.weights is not None else few
+        pooled = np.stack([few.predictive.mixed(-1).mid_quantile(z) for z in scores], axis=1)
+        return np.dstack([pooled, order.quantiles(draws(few), probs)])
 
     return Quantity(
         over_groups(draws, False), lambda probs: over_groups(lambda b: summary(b, probs), True)

@@ -9,7 +9,7 @@ Fitting draws each cluster's score toward zero, the more so the fewer the cluste
 cluster's leverage says by how much. Restoring that loss to ``J`` also gives it full rank.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from scipy import linalg, sparse, special
 from bambi_sas import _threads
 from bambi_sas.design import packed
 from bambi_sas.design.blocks import Independent, Pooled, shape_of
+from bambi_sas.design.monotone import Steps
 from bambi_sas.design.terms import Constant, Term
 from bambi_sas.design.training import Training
 from bambi_sas.design.weighting import Weighting
@@ -31,6 +32,8 @@ from bambi_sas.response.survey import Clusters
 _FEW_CLUSTERS, _ROUNDS = 3, 4
 # The most rows times coefficients to keep between rounds; and to read for each, times its steps.
 _MOST_KEPT, _MOST_WORK = 2e7, 4e6
+# A t with fewer has draws that are too wild for so rough an estimate of them.
+_LEAST_DEGREES = 5
 
 
 class Adjusted(NamedTuple):
@@ -60,7 +63,7 @@ def _adjusted(likelihood: PseudoLikelihood, rng: np.random.Generator) -> Adjuste
     prior, is_pooled = np.hstack([_prior_precision(term, posterior) for term in shared])
     units = deviations.std(axis=1) + 1e-100
     size = len(prior)
-    curvature, meat, follows = _sums(likelihood, np.diag(prior), units[:size], rng)
+    curvature, meat, scores, follows = _sums(likelihood, np.diag(prior), units[:size], rng)
     # What the draws know of an SD is from the groups, as far as they go, and else from its prior.
     of_spreads = np.minimum(of_spreads, units[size:] ** -2)
     curvature = linalg.block_diag(curvature, np.diag(of_spreads))[: len(units), : len(units)]
@@ -71,14 +74,16 @@ def _adjusted(likelihood: PseudoLikelihood, rng: np.random.Generator) -> Adjuste
     whole = _at_least((curvature + np.diag(prior)) * np.outer(units, units), deviations)
     root, whitener = units[:, None] * _power(whole, -0.5), _power(whole, 0.5) / units
     of_prior = root.T * prior @ root
-    variances, axes = np.linalg.eigh(root.T @ meat @ root + of_prior)
-    known = np.einsum("ji,jk,ki->i", axes, of_prior, axes, optimize=True)[:, None]
+    of_rows = root.T @ meat @ root
+    standard = whitener @ deviations
+    stretched = _power(of_rows + of_prior, 0.5) @ standard
     # The rows' part of the variance is itself estimated, which makes the draws Student's t.
-    degrees = likelihood.clusters.degrees(likelihood.training.observed.weights > 0)
-    shares = rng.permutation(np.arange(0.5, posterior.size)) / posterior.size
-    doubt = max(degrees, 3) / special.chdtri(max(degrees, 3), shares)
-    stretch = np.sqrt(np.abs(known + (variances[:, None] - known) * doubt))
-    moves = root @ axes @ ((stretch - 1) * (axes.T @ whitener @ deviations))
+    degrees = _degrees(likelihood, scores @ root)
+    shares = np.diag(of_rows) / np.diag(of_rows + of_prior + 1e-300)
+    ranks = rng.permutation(np.arange(0.5, posterior.size)) / posterior.size
+    distinct, places = np.unique(degrees, return_inverse=True)
+    doubts = np.array([each / special.chdtri(each, ranks) for each in distinct])[places]
+    moves = root @ (stretched * np.sqrt(1 + shares[:, None].clip(0, 1) * (doubts - 1)) - standard)
 
     names = [term.variable for term in shared]
     shifts = moved_intercepts(posterior.design, _by_variable(names + spreads, posterior, moves), -1)
@@ -95,9 +100,10 @@ def _adjusted(likelihood: PseudoLikelihood, rng: np.random.Generator) -> Adjuste
 
 def _sums(
     likelihood: PseudoLikelihood, prior: np.ndarray, units: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return ``H``, ``J`` and all `Derivatives.follows`. ``units`` are the posterior SDs.
+) -> tuple[np.ndarray, ...]:
+    """Return ``H``, ``J``, the scores if they are few, and `Derivatives.follows`.
 
+    ``units`` are the posterior SDs.
     After the coefficients, ``J`` has the log SDs of any local effects.
     """
     clusters, size, squares = likelihood.clusters, len(units), np.outer(units, units)
@@ -116,7 +122,9 @@ def _sums(
                 np.hstack([batch.scores, likelihood.spreads[1][batch.clusters]])[None],
             )
 
-    observed = _variance(clusters, scores())
+    parts = list(scores()) if kept else []
+    observed = _variance(clusters, parts or scores())
+    each = np.vstack([np.empty((0, len(observed))), *(values[0] for _, values in parts)])
     count = int(np.clip(_MOST_WORK / (cells + size**2 * len(clusters.strata) / 4), 2, size))
     # Random signs stand in for every axis, where those would cost too much (Hutchinson 1989).
     probes = np.eye(size) if count == size else rng.choice([-1, 1], (size, count)) / count**0.5
@@ -125,10 +133,10 @@ def _sums(
         steps = inverse @ _power(meat[:size, :size] * squares, 0.5) @ probes
         lost = ((batch.clusters, batch.changes(steps)) for batch in kept or likelihood.batches())
         meat = observed + np.pad(_variance(clusters, lost), (0, len(observed) - size))
-    return curvature, meat, np.vstack(follows)[np.concatenate(effects).argsort()]
+    return curvature, meat, each, np.vstack(follows)[np.concatenate(effects).argsort()]
 
 
-def _variance(clusters: Clusters, parts: Iterator[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+def _variance(clusters: Clusters, parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
     """Return the covariance of a total, summed over sets.
 
     Each part has the codes of some clusters, and their values, of shape (sets, clusters, p).
@@ -147,6 +155,24 @@ def _variance(clusters: Clusters, parts: Iterator[tuple[np.ndarray, np.ndarray]]
         by_stratum[strata] += members @ values.swapaxes(0, 1).reshape(len(codes), -1)
     centres = (by_stratum * np.sqrt(of_stratum)[:, None]).reshape(-1, size)
     return squares - centres.T @ centres
+
+
+def _degrees(likelihood: PseudoLikelihood, scores: np.ndarray) -> np.ndarray:
+    """Return the degrees of freedom of each column's variance, given scores by cluster, if any.
+
+    They are the clusters less the strata, or fewer where a few clusters hold most of the variance
+    (Satterthwaite 1946).
+    """
+    usual = likelihood.clusters.degrees(likelihood.training.observed.weights > 0)
+    found = np.full(scores.shape[1], float(usual))
+    if len(scores):
+        squares = (scores - scores.mean(axis=0)) ** 2
+        own = 2 * len(scores) * squares.mean(axis=0) ** 2 / squares.var(axis=0, ddof=1)
+        found = np.fmin(found, np.maximum(own, _LEAST_DEGREES))
+    # In coarse steps, since each different value takes a table of quantiles.
+    return np.maximum(
+        np.where(found < 40, np.round(found), np.round(found / 40) * 40).clip(max=400), 3
+    )
 
 
 def _at_least(precision: np.ndarray, deviations: np.ndarray) -> np.ndarray:
@@ -185,6 +211,12 @@ def _prior_precision(term: Term, posterior: Posterior) -> np.ndarray:
         learnt = np.mean(posterior.draws[block.sd.label] ** 2, axis=1)[block.pool]
         variances = np.where(block.pool < 0, np.square(block.free_sd), learnt).ravel()
         return np.array([1 / variances, block.pool.ravel() >= 0])
+    if isinstance(block, Steps):
+        # A step's prior is about as wide as the mean step is large.
+        squares = np.mean(posterior.draws[term.label] ** 2, axis=1)
+        return np.array(
+            [np.repeat(1 / squares, len(values) // len(squares)), np.zeros(len(values))]
+        )
     if not isinstance(block, Independent) or block.above or block.prior.name == "Horseshoe":
         # Any other hierarchy shrinks as this normal would, at the fixed point of EM.
         return np.array([1 / np.mean(values**2, axis=1), np.ones(len(values))])

@@ -102,7 +102,7 @@ class PseudoLikelihood:
         design = self.posterior.design
         draws = moved_intercepts(design, self.posterior.draws, 1)
         terms = (t for name in design.roles for t in design.terms_of(name) if t not in self.local)
-        return {t: t.coefficients(draws[t.variable]) for t in terms if t.fixed is None}
+        return {t: t.unbounded(draws[t.variable]) for t in terms if t.fixed is None}
 
     @functools.cached_property
     def _effects(self) -> tuple[np.ndarray, sparse.csr_array]:
@@ -176,7 +176,7 @@ class PseudoLikelihood:
         dense = [
             np.hstack(
                 [np.empty((len(rows), 0))]
-                + [_centred(t, columns[t]) for t in self.shared if t.parameter == name]
+                + [self._centred(t, columns[t]) for t in self.shared if t.parameter == name]
             )
             for name in names
         ]
@@ -220,6 +220,22 @@ class PseudoLikelihood:
 
         return Derivatives(clusters, scores, curvature, information, effects, follows, changes)
 
+    def _centred(self, term: Term, columns: Sparse) -> np.ndarray:
+        """Return the columns that a shared term's variable multiplies."""
+        x = defaults.dense_columns(term, columns)
+        if not term.is_linear:
+            return x @ self._jacobians[term]
+        return x if term.means is None else x - term.means
+
+    @functools.cached_property
+    def _jacobians(self) -> dict[Term, np.ndarray]:
+        """For each term that is not linear, the regression of its coefficients on its variable."""
+        found = {}
+        for term, values in ((t, x) for t, x in self.shared.items() if not t.is_linear):
+            x, y = (a.T - a.mean(axis=1) for a in (values, term.coefficients(values)))
+            found[term] = np.linalg.lstsq(x, y)[0].T
+        return found
+
     def _loadings(
         self, columns: dict[Term, Sparse], names: list[str], edges: np.ndarray
     ) -> tuple[np.ndarray, sparse.csr_array, np.ndarray]:
@@ -237,10 +253,6 @@ class PseudoLikelihood:
         )
         owners = np.searchsorted(edges, places // by_row.shape[1], "right") - 1
         return effects, z.tocsr()[:, effects], owners
-
-
-def _centred(term: Term, columns: Sparse) -> np.ndarray:
-    return defaults.dense_columns(term, columns) - (0 if term.means is None else term.means)
 
 
 def _by_differences(

@@ -8,8 +8,21 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bambi_sas.distribution import box_cox_kernel, kernel, student_kernel, tail_kernels
+from bambi_sas.distribution import (
+    beta_kernels,
+    box_cox_kernel,
+    count_kernels,
+    kernel,
+    student_kernel,
+    tail_kernels,
+)
 from bambi_sas.distribution.box_cox_law import BoxCoxLaw
+from bambi_sas.distribution.discrete_laws import (
+    BetaBinomialLaw,
+    InflatedBetaLaw,
+    NegativeBinomialLaw,
+    PoissonLaw,
+)
 from bambi_sas.distribution.laws import Law, NormalLaw, SinhArcsinhLaw, StudentLaw
 from bambi_sas.distribution.scipy_laws import (
     BetaLaw,
@@ -20,6 +33,7 @@ from bambi_sas.distribution.scipy_laws import (
     SciPyLaw,
     WaldLaw,
 )
+from bambi_sas.response.recording import Recording
 
 
 @dataclass(frozen=True)
@@ -39,6 +53,8 @@ class Role:
     is_shape : bool
         Whether large values overflow, so that its priors need light tails.
     meaning : str
+    is_known : bool
+        Whether a column gives its value, so that its predictor is one offset.
     """
 
     typical: Callable[[float, float], float] | None
@@ -49,6 +65,7 @@ class Role:
     information: float = 2.0
     is_shape: bool = False
     meaning: str = ""
+    is_known: bool = False
 
 
 @dataclass(frozen=True)
@@ -71,6 +88,8 @@ class Family:
     blurred : callable, optional
         If the location only shifts or scales the response: from a value, and the log SD of a normal
         change in the location's predictor, to the distribution of that value.
+    recording : Recording, optional
+        If it has masses at single values: what makes those of its law, which is continuous.
     """
 
     roles: dict[str, Role]
@@ -80,6 +99,17 @@ class Family:
     support: tuple[float, float] = (-math.inf, math.inf)
     located: Callable[[np.ndarray], np.ndarray] = np.asarray
     blurred: Callable[[Any, Any], Law] | None = None
+    recording: Recording | None = None
+
+    @property
+    def is_count(self) -> bool:
+        """Whether it is of whole numbers."""
+        return bool(self.recording and self.recording.step)
+
+    @property
+    def learnt(self) -> dict[str, Role]:
+        """The roles of the parameters that no column gives."""
+        return {name: role for name, role in self.roles.items() if not role.is_known}
 
 
 def _lognormal(median: Any, log_sd: Any) -> Law:
@@ -97,7 +127,12 @@ def _precision(typical: Callable[[float, float], float]) -> Role:
 # Any family's chance of a zero. Its typical value comes from the share of zeros.
 HURDLE = Role(lambda *_: 0.5, "logit", 1.5, 1.0, 1.0, 0.2, meaning="chance of zero")
 # Beside a learnt sigma, a known standard error is a parameter whose predictor is one offset.
-KNOWN_ERROR = Role(lambda *_: 1.0, meaning="known error")
+KNOWN_ERROR = Role(lambda *_: 1.0, is_known=True)
+_TRIALS = Role(lambda *_: 1.0, "identity", is_known=True)
+_END = Role(lambda *_: 0.5, "logit", 2.0, 1.0, 1.0, 0.1, meaning="chance of an end")
+# The beta, once zoi or coi has a formula.
+INFLATED_BETA = "zero_one_inflated_beta"
+_COUNTS: dict[str, Any] = {"support": (-0.5, math.inf), "recording": Recording(1.0, floor=0.0)}
 
 _MU, _POSITIVE_MU, _POSITIVE = _location("identity"), _location("log"), (0.0, math.inf)
 _SCALE = Role(lambda centre, spread: spread, meaning="scale")
@@ -161,7 +196,7 @@ FAMILIES = {
             "kappa": _precision(lambda centre, spread: centre * (1 - centre) / spread**2),
         },
         BetaLaw,
-        kernels=(None, tail_kernels.beta_tail),
+        kernels=(beta_kernels.beta, tail_kernels.beta_tail),
         support=(0.0, 1.0),
     ),
     "lognormal": Family(
@@ -205,4 +240,32 @@ FAMILIES = {
         lambda mu, sigma, nu: ExGaussianLaw(mu, exp(sigma), exp(nu)),
         kernels=(tail_kernels.exgaussian, tail_kernels.exgaussian_tail),
     ),
+    "poisson": Family(
+        {"mu": _POSITIVE_MU},
+        PoissonLaw,
+        kernels=(count_kernels.poisson, count_kernels.poisson_tail),
+        **_COUNTS,
+    ),
+    "negativebinomial": Family(
+        {
+            "mu": _POSITIVE_MU,
+            "alpha": _precision(lambda centre, spread: 1 + (max(centre, 0) / spread) ** 2),
+        },
+        NegativeBinomialLaw,
+        kernels=(count_kernels.negative_binomial, count_kernels.negative_binomial_tail),
+        **_COUNTS,
+    ),
+    "beta_binomial": Family(
+        {"mu": _location("logit"), "kappa": _precision(lambda *_: 10.0), "trials": _TRIALS},
+        BetaBinomialLaw,
+        kernels=(count_kernels.beta_binomial, count_kernels.beta_binomial_tail),
+        **_COUNTS,
+    ),
 }
+FAMILIES[INFLATED_BETA] = Family(
+    FAMILIES["beta"].roles | {"zoi": _END, "coi": _END},
+    InflatedBetaLaw,
+    kernels=(beta_kernels.inflated_beta, beta_kernels.inflated_beta_tail),
+    support=(-1.0, 2.0),
+    recording=Recording(floor=0.0, ceiling=1.0),
+)

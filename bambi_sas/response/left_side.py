@@ -25,14 +25,21 @@ _WRAPPERS = {
     "counted": ("n",),
     "surveyed": ("w", "cluster", "strata"),
     "se": ("se", "sigma"),
+    "trials": ("n",),
     "truncated": ("lb", "ub"),
     "bounded": ("lb", "ub"),
     "rounded": ("step",),
     "exact": (),
 }
-_SYNONYMS = {"constrained": "truncated"}
+_SYNONYMS = {"constrained": "truncated"} | dict.fromkeys(("p", "prop", "proportion"), "trials")
 # As in y | cens(status).
-_FROM_BRMS = {"cens": "censored", "weights": "weighted", "trunc": "truncated", "se": "se"}
+_FROM_BRMS = {
+    "cens": "censored",
+    "weights": "weighted",
+    "trunc": "truncated",
+    "se": "se",
+    "trials": "trials",
+}
 _WHAT_WORKS = (
     "The left of '~' can be a column y, or log(y), log10(y), log2(y), log1p(y), log(y + 1), "
     "sqrt(y), logit(y), log_ratio(y, base), log(y / base), difference(y, base) or your own "
@@ -98,6 +105,8 @@ class _Parser:
                     cluster = (names["cluster"],) if "cluster" in names else ()
                     said["weights"] = names.get("w")
                     said["survey"] = Survey(cluster, names.get("strata"))
+                case "trials", {"n": trials}:
+                    said["trials"] = self._operand(trials)
                 case "se", {"se": error}:
                     # An estimate's least value is no floor, nor are its decimals a grid.
                     said |= {"known_error": self._source(error), "reads_column": False}
@@ -118,7 +127,8 @@ class _Parser:
         wrappers = {}
         while isinstance(node := self._as_wrapper(node), ast.Call):
             name = _SYNONYMS.get(self._name(node.func), self._name(node.func))
-            if name not in _WRAPPERS or name in wrappers:
+            is_users = isinstance(self.lookup(self._name(node.func)), Transform)
+            if name not in _WRAPPERS or name in wrappers or is_users:
                 break
             node, wrappers[name] = self._bind(node, _WRAPPERS[name])
         return node, wrappers

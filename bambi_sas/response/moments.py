@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from bambi_sas.distribution.composed import TruncatedLaw
+from bambi_sas.distribution.composed import ConditionalLaw, TruncatedLaw
 from bambi_sas.distribution.kernel import ANGLE_WEIGHTS, ANGLES
 from bambi_sas.distribution.laws import Law
 from bambi_sas.distribution.scipy_laws import LaplaceLaw
 from bambi_sas.native import special
 from bambi_sas.native.tails import HALF_LOG_2PI
 from bambi_sas.response import transforms
+from bambi_sas.response.families import FAMILIES
 from bambi_sas.response.recording import Recording
 from bambi_sas.response.response import Response
 
@@ -29,9 +30,18 @@ _NEGLIGIBLE = 1e-8
 _TOLERANCE, _LEAST_TOLERANCE = 2e-3, 1e-5
 
 
-def is_unrecorded(response: Response) -> bool:
-    """Say whether recording leaves every value as it is."""
-    recording = response.recording
+def _are_recorded(response: Response, law: Law) -> bool:
+    """Say whether a law's own moments are those of its masses, and not of their stretches."""
+    natural = FAMILIES[response.family].recording
+    is_own_grid = natural is not None and natural.step == response.recording.step
+    return is_own_grid and not isinstance(law, ConditionalLaw)
+
+
+def is_unrecorded(response: Response, law: Law) -> bool:
+    """Say whether recording leaves the law's moments as they are."""
+    recording, natural = response.recording, FAMILIES[response.family].recording
+    if natural is not None:
+        return _are_recorded(response, law) and recording.cuts == natural.cuts
     return recording.is_exact or (response.has_hurdle and recording.describe() == "a floor at 0")
 
 
@@ -66,7 +76,7 @@ def recorded(
             means = np.where(mass > 0, true(part), 0.0)
         return mass * means, *part.parameters[1:3]
 
-    if is_unrecorded(response):
+    if is_unrecorded(response, law):
         return true(law)
     if is_geometric(response, law):
         return np.stack(
@@ -76,7 +86,7 @@ def recorded(
     for bound, z in ((recording.floor, z_low), (recording.ceiling, -z_high)):
         if math.isfinite(bound):
             total = total + powers(bound) * special.cdf(z)
-    if not recording.step:
+    if not recording.step or _are_recorded(response, law):
         return total
     # Inside a window, the true values give way to the grid's.
     on_grid, window = _grid_sum(response, law, arguments, shape, powers)

@@ -34,6 +34,10 @@ class Observations:
     status : ndarray
         One of ``STATUS_CODES``.
     weights : ndarray
+    is_point : ndarray
+        Whether the row is one of its family's own masses, such as a count.
+    trials : ndarray
+        Infinite, unless a count is out of so many.
     """
 
     values: np.ndarray
@@ -48,6 +52,8 @@ class Observations:
     log_jacobian: np.ndarray
     status: np.ndarray
     weights: np.ndarray
+    is_point: np.ndarray
+    trials: np.ndarray
 
     def __len__(self) -> int:
         return len(self.values)
@@ -59,6 +65,11 @@ class Observations:
     def is_continuous(self) -> np.ndarray:
         """Whether the row may come from the family, not only from a hurdle."""
         return self.is_exact | (self.lower < self.upper)
+
+    @property
+    def has_density(self) -> np.ndarray:
+        """Whether the family's density at its lower limit, or mass there, is all that it needs."""
+        return self.is_exact | self.is_point
 
     @property
     def modelled(self) -> np.ndarray:

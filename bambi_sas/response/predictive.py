@@ -84,6 +84,11 @@ class Predictive:
         return replace(self, law=law, scored=scored, zero=zero, shape=shape, parts=(self, average))
 
     @property
+    def is_conditional(self) -> bool:
+        """Whether it is given a person's other rows."""
+        return self.parts[0].is_conditional if self.parts else isinstance(self.law, ConditionalLaw)
+
+    @property
     def has_inner_zeros(self) -> bool:
         """Whether a hurdle's zeros may have other values below them."""
         return self.zero is not None and self.response.recording.floor != 0
@@ -125,6 +130,23 @@ class Predictive:
         """Return the response whose normal score is ``z``."""
         return self.record(self.true_quantile(z))
 
+    def mid_quantile(self, z: Any) -> np.ndarray:
+        """Return `quantile`; on a grid, on the line through the scores of the mid-probabilities."""
+        nearest, recording = self.quantile(z), self.response.recording
+        if not recording.step:
+            return nearest
+
+        def middle(values: np.ndarray) -> np.ndarray:
+            ends = [self.true_score(limit) for limit in recording.limits(values)]
+            return Average((2, *self.shape), 0).of_scores(np.stack(ends))
+
+        own = middle(nearest)
+        other = np.clip(
+            nearest + np.sign(z - own) * recording.step, recording.floor, recording.ceiling
+        )
+        share = np.nan_to_num((z - own) / (middle(other) - own), posinf=0, neginf=0)
+        return nearest + np.clip(share, 0, 1) * (other - nearest)
+
     def _score(self, x: np.ndarray, zero_is_below: Any) -> np.ndarray:
         """Return the normal score of a limit on the model's scale."""
         z = self.law.score(x)
@@ -148,12 +170,16 @@ class Predictive:
     def log_prob(self, observed: Observations) -> np.ndarray:
         """Return each row's log density on the user's scale or, unless exact, log probability."""
         lower, upper = observed.lower[:, None], observed.upper[:, None]
-        is_exact = observed.is_exact[:, None]
+        # Given a person's other rows, a mass is no longer spread evenly.
+        is_point = observed.is_point & (not self.is_conditional)
+        is_exact = (observed.is_exact | is_point)[:, None]
         log_p: Any = -math.inf
-        if (observed.is_continuous & ~observed.is_exact).any():
+        if (observed.is_continuous & ~is_exact[:, 0]).any():
             log_p = special.log_mass(self.scored.score(lower), self.scored.score(upper))
         if is_exact.any():
-            density = self.scored.log_density(lower)
+            density = self.scored.log_density(
+                np.where(is_point[:, None], observed.values[:, None], lower)
+            )
             density = (
                 density + observed.log_jacobian[:, None] if observed.log_jacobian.any() else density
             )

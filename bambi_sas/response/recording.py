@@ -48,6 +48,11 @@ class Recording:
             )
         return replace(self, floor=floor, ceiling=ceiling)
 
+    def within(self, other: "Recording") -> "Recording":
+        """Return it with another's grid, unless it has its own, and within that one's bounds."""
+        bounds = max(self.floor, other.floor), min(self.ceiling, other.ceiling)
+        return replace(self, step=self.step or other.step).bounded(*bounds)
+
     @property
     def is_exact(self) -> bool:
         """Whether values are recorded as they are."""

@@ -22,6 +22,9 @@ from bambi_sas.response.transforms import Transform
 # A column's name, or a number.
 type Operand = str | float
 
+# A beta-binomial's tail is a sum over the counts.
+_MOST_TRIALS = 10_000_000
+
 
 @dataclass(frozen=True)
 class Response:
@@ -45,6 +48,7 @@ class Response:
         Whether `settled` may add to ``recording``.
     family : str
     has_hurdle : bool
+        Whether zero has a mass of its own, beside the family.
     knows_zeros : bool
         Whether the column records zeros as such, so that a value below a limit is not one.
     folds : bool
@@ -59,6 +63,9 @@ class Response:
         What stands in brms's ``se()``.
     adds_sigma : bool
         Whether a learnt ``sigma`` adds to that error's variance.
+    zeros : str
+        The parameter of that mass: "hu" if it is all the zeros, and "zi" if the family has more.
+    trials : str or float, optional
     """
 
     column: str
@@ -83,6 +90,8 @@ class Response:
     reads_weights: bool = False
     known_error: str | None = None
     adds_sigma: bool = False
+    zeros: str = "hu"
+    trials: Operand | None = None
 
     @property
     def transform(self) -> Transform:
@@ -130,12 +139,20 @@ class Response:
                 f"{_messages.listing(self.annotations)} leaves no row of {self.column!r} "
                 "observed: every one is censored or has no weight. Check that column."
             )
-        if self.reads_column:
-            self._require_no_codes(values[is_seen], weights[is_seen])
+        if natural := FAMILIES[self.family].recording:
+            self._require_possible(values, frame)
+            recording = recording.within(natural)
+        if self.reads_column and self.trials is None:
+            self._require_no_codes(values[is_seen], weights[is_seen], recording)
+        if self.reads_column and not self.is_count:
             recording = detection.complete(recording, values, status, weights)
             recording = self._with_natural_floor(recording, values)
         recording = detection.aligned(recording, values, status)
-        if self.has_hurdle and self.truncation is None:
+        if self.is_count:
+            # A limit that the column leaves open includes its count on the left, as in brms.
+            left, right = (margin or 0.5 for margin in recording.margins)
+            recording = replace(recording, margins=(left, right))
+        if natural or (self.has_hurdle and self.truncation is None):
             recording = replace(recording, fine_step=0.0)
         is_root = self.transform is transforms.SQRT
         if self.has_hurdle and recording.floor > 0 and "floor" not in recording.inferred:
@@ -154,15 +171,20 @@ class Response:
             if "ceiling" in recording.inferred and np.any(upper <= recording.ceiling):
                 recording = replace(recording, ceiling=math.inf)
         has_zeros = bool(np.any(values[is_seen] == 0))
-        knows_zeros = has_zeros and (self.has_hurdle or recording.floor == 0)
+        knows_zeros = has_zeros and (self.has_hurdle or recording.floor == 0) and not self.is_count
         settled = replace(self, recording=recording, reads_column=False, knows_zeros=knows_zeros)
         settled = replace(settled, truncation=self._truncation_on(recording, values))
         is_open = recording.floor < 0 and np.isinf(settled.modelled_bounds(frame)[0]).all()
         return replace(settled, folds=bool(is_root and is_open and self.support[0] < 0))
 
-    def _require_no_codes(self, values: np.ndarray, weights: np.ndarray) -> None:
+    def _require_no_codes(self, values: np.ndarray, weights: np.ndarray, said: Recording) -> None:
         found = codes.codes_in(*detection.tally(values, weights))
-        meant = [self.recording.floor, self.recording.ceiling, *(self.truncation or ())]
+        # A count's floor is no reason for a pile of zeros far from the rest.
+        meant = [
+            (self.recording if self.is_count else said).floor,
+            said.ceiling,
+            *(self.truncation or ()),
+        ]
         meant += [0.0] if self.has_hurdle else []
         if not len(found) or any(code in meant for code in found.tolist()):
             return
@@ -174,6 +196,41 @@ class Response:
             + f"If it is a {'floor' if is_low else 'ceiling'}, write bounded({column}, {bound}); "
             f"if it is a value like any other, exact({column})."
         )
+
+    def _require_possible(self, values: np.ndarray, frame: pd.DataFrame) -> None:
+        """Refuse what is no count, or no proportion, if the family is of those."""
+        trials, name = self.trials_of(frame), f"Column {self.column!r}"
+        faults = {f"{name} is negative": values < 0}
+        if self.is_count:
+            faults[f"{name} is not a whole number"] = values % 1 != 0
+        else:
+            faults[f"{name} is above 1"] = values > 1
+        if self.trials is not None:
+            is_odd = (trials % 1 != 0) | (trials < 0) | (trials > _MOST_TRIALS)
+            faults[f"The trials {self.trials!r} are not 0, 1, 2 and so on to {_MOST_TRIALS:,}"] = (
+                is_odd
+            )
+            faults[f"{name} has more successes than its trials {self.trials!r}"] = values > trials
+        for fault, is_wrong in faults.items():
+            if is_wrong.any():
+                remedy = "Divide percentages by 100"
+                if self.is_count:
+                    remedy = "Give the count itself, with any exposure as offset(log(exposure))"
+                raise ValueError(
+                    f"{fault} in {_messages.rows(is_wrong.sum())}, first at index "
+                    f"{_messages.listing(frame.index[is_wrong][:1])}, where it is "
+                    f"{values[is_wrong][0]:g}. The {self.family} family can't take that. {remedy}; "
+                    "remove any code for 'missing'; or use family='sinhasinh'."
+                )
+
+    @property
+    def is_count(self) -> bool:
+        """Whether its family is of whole numbers."""
+        return FAMILIES[self.family].is_count
+
+    def trials_of(self, frame: pd.DataFrame) -> np.ndarray:
+        """Return the greatest count that each row could have."""
+        return _values(math.inf if self.trials is None else self.trials, frame)
 
     def _with_natural_floor(self, recording: Recording, values: np.ndarray) -> Recording:
         """Add a floor at zero under ``log(y + c)``, whose ``c`` is only there to admit zeros."""
@@ -224,7 +281,7 @@ class Response:
         grid, (lower, upper) = self.recording, self.recorded_bounds(frame)
         lower, upper = lower - grid.half_step, upper + grid.half_step
         # What clears a hurdle is above zero.
-        if self.has_hurdle and grid.floor == 0:
+        if self.has_hurdle and self.zeros == "hu" and grid.floor == 0:
             lower = np.maximum(lower, grid.half_step)
         elif self.truncation is None:
             return lower, upper
@@ -249,9 +306,12 @@ class Response:
     def observe(self, frame: pd.DataFrame) -> Observations:
         """Read and check the responses. Censoring and weights apply if their columns are there."""
         values, arguments = _values(self.column, frame), self.arguments(frame)
-        status = self.status_of(frame)
+        status, trials = self.status_of(frame), self.trials_of(frame)
+        if natural := FAMILIES[self.family].recording:
+            self._require_possible(values, frame)
         self._require_within_bounds(values, status, frame)
         low, high = self._limits(values, status, frame)
+        high = np.where(high > trials, math.inf, high)
         # Where zeros are recorded as zeros, a trace below a limit is not one.
         is_trace = self.knows_zeros & (status != 0) & (low <= 0) & (high > self.recording.half_step)
         if self.recording.floor == 0:
@@ -265,12 +325,20 @@ class Response:
         self._require_domain(may_reach | self.transform.domain(values, *arguments), frame)
         floor, ceiling = self.modelled_bounds(frame)
         lower, upper = (np.clip(self.modelled(y, arguments), floor, ceiling) for y in (low, high))
-        is_possible = np.where(is_exact, np.isfinite(lower), lower < upper) | is_zero
+        is_range = (lower < upper) & (lower < trials)
+        is_possible = np.where(is_exact, np.isfinite(lower), is_range) | is_zero
         self._require_support(is_possible)
         with np.errstate(all="ignore"):
             log_jacobian = np.where(is_exact, self.transform.log_jacobian(values, *arguments), 0.0)
         limits = (low, high, lower, upper, is_exact, zero_side, floor, ceiling)
-        return Observations(values, *limits, log_jacobian, status, self.weights_of(frame))
+        is_point = is_range & (status == 0) & bool(natural)
+        if natural:
+            is_point &= np.all(
+                np.equal(natural.limits(values), self.recording.limits(values)), axis=0
+            )
+        return Observations(
+            values, *limits, log_jacobian, status, self.weights_of(frame), is_point, trials
+        )
 
     def _limits(self, values: np.ndarray, status: np.ndarray, frame: pd.DataFrame) -> Any:
         recording = self.recording
@@ -290,6 +358,9 @@ class Response:
                     f"Column {self.high!r} is missing, or not above {self.column!r}, in "
                     f"{_messages.rows(crossed)} marked 'interval'. Correct them."
                 )
+            if self.is_count:
+                # A bracket of counts holds both its ends, but brms's only the upper one.
+                values, end = values + (0.5 if self.status_rule else -0.5), np.floor(end) + 0.5
             low = np.where(is_interval, np.where(values <= recording.floor, -math.inf, values), low)
             high = np.where(is_interval, np.where(end >= recording.ceiling, math.inf, end), high)
         return low, high

@@ -11,7 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from bambi_sas.design import atoms, design, groups, hsgp, serial, smooths, splines, stateful, terms
+from bambi_sas.design import (
+    atoms,
+    design,
+    groups,
+    hsgp,
+    monotone,
+    serial,
+    smooths,
+    splines,
+    stateful,
+    terms,
+)
 from bambi_sas.design.columns import Column
 from bambi_sas.design.prior import Prior
 from bambi_sas.design.sparse import Sparse
@@ -34,6 +45,8 @@ RECORDS: dict[str, type] = {
     "offset": terms.Offset,
     "constant": terms.Constant,
     "smooth": smooths.Smooth,
+    "monotone": monotone.Monotone,
+    "ordinal": monotone.Ordinal,
     "group": groups.Group,
     "process": hsgp.Process,
     "serial": serial.Serial,

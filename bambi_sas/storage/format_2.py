@@ -16,6 +16,8 @@ _ADDED: dict[str, dict[str, Any]] = {
         "reads_weights": False,
         "known_error": None,
         "adds_sigma": False,
+        "zeros": "hu",
+        "trials": None,
     },
     # Its knots and ranges were averages, from which the extreme rows can be worked out.
     "design": {"holds_values": True, "serial": None, "imputations": 1},

@@ -9,6 +9,7 @@ import pandas as pd
 from bambi_sas import _messages
 from bambi_sas.design.atoms import Factor
 from bambi_sas.design.design import Design
+from bambi_sas.design.monotone import Ordinal
 from bambi_sas.design.scope import Scope
 from bambi_sas.design.smooths import Smooth
 from bambi_sas.design.terms import Fixed, Term
@@ -46,6 +47,7 @@ def anonymous(
     # Variables that the user has added may hold anything.
     labels = tuple(f"{term.label}_" for term in design.terms)
     unknown = {name for name in posterior.extras if not name.startswith(labels)}
+    unknown -= {term.label for term in design.terms}
     unknown -= set(design.serial.labels if design.serial else ())
     draws = {name: values for name, values in posterior.draws.items() if name not in unknown}
     kept = {
@@ -91,7 +93,7 @@ def _partitions(term: Term, scope: Scope) -> Iterator[tuple[Node, np.ndarray]]:
     """Yield each part of a term that sorts the rows into kinds, with every row's kind."""
     if isinstance(term, Smooth) and term.by and term.levels:
         yield term.by, scope.codes(term.by, term.levels)
-    for atom in term.atoms if isinstance(term, Fixed) else ():
+    for atom in term.atoms if isinstance(term, Fixed | Ordinal) else ():
         if isinstance(atom, Factor):
             yield atom.node, scope.codes(atom.node, atom.levels)
         elif atom.width == 1:

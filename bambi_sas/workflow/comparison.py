@@ -1,6 +1,8 @@
 """`compare`."""
 
+import re
 from collections.abc import Mapping
+from typing import Any
 
 import arviz as az
 import numpy as np
@@ -48,7 +50,7 @@ def compare(fits: Mapping[str, Fit | az.ELPDData], method: str = "stacking") -> 
                 f"{first!r} and {name!r} record {rows.attrs['response']!r} differently "
                 f"({reference.attrs['recording']}; and {rows.attrs['recording']}), so one gives "
                 "densities where the other gives probabilities, or probabilities of other ranges. "
-                "Write the same rounded(), bounded() or exact() in both."
+                f"{_remedy(reference.attrs, rows.attrs)}"
             )
         columns = reference.attrs["response"], rows.attrs["response"]
         if columns[0] != columns[1]:
@@ -77,6 +79,15 @@ def compare(fits: Mapping[str, Fit | az.ELPDData], method: str = "stacking") -> 
             pointwise, reference.attrs.get("weights", np.ones(len(pointwise)))
         )
     return table
+
+
+def _remedy(*both: Mapping[str, Any]) -> str:
+    """Give the spelling under which two recordings compare."""
+    fine, coarse = sorted(both, key=lambda about: about["step"])
+    if coarse["step"] and not fine["step"]:
+        left = re.sub(r"^exact\((.*)\)$", r"\1", fine["left"])
+        return f"Write rounded({left}, {coarse['step']:g}) in place of {fine['left']}."
+    return "Write the same rounded(), bounded() or exact() in both."
 
 
 def _stacking_weights(pointwise: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ from bambi_sas.design.design import Design
 from bambi_sas.design.training import Training
 from bambi_sas.distribution import kalman
 from bambi_sas.engine import fitting
+from bambi_sas.formula import text
 from bambi_sas.learning import learning
 from bambi_sas.native import pareto, special
 from bambi_sas.posterior import conditioning, imputations, quantities, tables
@@ -120,14 +121,18 @@ def _labeller(posterior: Posterior, training: Training) -> Callable[[np.ndarray]
 
     # Limits may differ by half a step and still stand for the same entry in the column.
     widths = np.where(np.isfinite(observed.high - observed.low), observed.high - observed.low, 0.0)
+    limits = [observed.is_exact, np.isinf(observed.low), np.isinf(observed.high), widths]
+    if step := response.recording.step:
+        # On one grid every fit gives probabilities of the recorded values, whatever its bounds.
+        limits = [np.array([step])]
     attributes: dict[str, Any] = {
         "response": response.column,
         "digest": hashlib.sha256(
             np.array([[x.values + 0.0, x.status, x.weights] for x in copies]).data
         ).hexdigest(),
-        "limits": digest(
-            observed.is_exact, np.isinf(observed.low), np.isinf(observed.high), widths
-        ),
+        "limits": digest(*limits),
+        "left": text.split(posterior.design.formulas[0])[0],
+        "step": step,
         "recording": response.recording.describe() + ", with a hurdle" * response.has_hurdle,
     } | ({"weights": observed.weights} if response.weights else {})
     if response.survey:
