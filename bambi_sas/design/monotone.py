@@ -19,8 +19,12 @@ from bambi_sas.design.sparse import Sparse
 from bambi_sas.formula.plans import Plan
 
 _SIGNS = {"increasing": 1.0, "decreasing": -1.0}
-# The half-width of the bend from no slope to the free one, as a share of the prior SD of a line.
-_KNEE = 0.1
+# The half-width of the bend from no slope to the free one, in prior SDs of a line. A narrower one
+# makes a plateau's edge too stiff to sample.
+_KNEE = 1.25
+# Negative slopes cost the likelihood nothing, so the prior is tighter than a free smooth's: these
+# are the shares of that one's scales, for the line and for the wiggles.
+_LINE, _WIGGLES = 0.55, 0.4
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -95,6 +99,12 @@ class Monotone(Smooth):
         return self._columns_of_slopes @ self.coefficients(values).reshape(
             *self.variances.shape, -1
         )
+
+    def default_prior(self, sizing: Sizing) -> Prior:
+        """Return the prior that follows the data's units."""
+        free = super().default_prior(sizing).args
+        tau = Prior.of("HalfNormal", sigma=_WIGGLES * free["sigma"].args["sigma"])
+        return Prior.of("Normal", mu=0.0, sigma=tau, linear_sigma=_LINE * free["linear_sigma"])
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,11 +10,11 @@ from bambi_sas.native import simd
 
 
 class Slopes(NamedTuple):
-    """A monotone smooth: where its values start, its `Monotone.slopes` and its `Monotone.knee`."""
+    """A monotone smooth: where its values start, its `Monotone.slopes` and its ``knee``."""
 
     first: int
     matrices: np.ndarray
-    knee: float
+    knee: np.ndarray
 
     @property
     def transform(self) -> Transform:
@@ -24,13 +24,12 @@ class Slopes(NamedTuple):
 
 @simd.summing
 def _to_slopes(before: np.ndarray, after: np.ndarray, smooth: Slopes) -> None:
-    curves, size, _ = smooth.matrices.shape
+    (curves, size, _), knee = smooth.matrices.shape, smooth.knee[0]
     for curve in range(curves):
         first = smooth.first + curve * size
         for j in range(size):
             free = simd.dot(smooth.matrices[curve, j], before[first : first + size])
-            bent = max(free + smooth.knee, 0.0) ** 2 / (4.0 * smooth.knee)
-            after[first + j] = free if free > smooth.knee else bent
+            after[first + j] = free if free > knee else max(free + knee, 0.0) ** 2 / (4.0 * knee)
 
 
 @simd.summing
@@ -42,9 +41,23 @@ def _back_from_slopes(
     for curve in range(curves):
         first = smooth.first + curve * size
         for j in range(size):
-            grad_free[j] = min(math.sqrt(after[first + j] / smooth.knee), 1.0) * gradient[first + j]
+            grad_free[j] = (
+                min(math.sqrt(after[first + j] / smooth.knee[0]), 1.0) * gradient[first + j]
+            )
             gradient[first + j] = 0.0
         simd.add_product(gradient[first : first + size], grad_free, smooth.matrices[curve])
+
+
+class Bent(NamedTuple):
+    """A monotone curve: where it lies, its knee, and what the rows would tell of a free one."""
+
+    where: slice
+    knee: float
+    information: np.ndarray
+
+    def information_at(self, inputs: np.ndarray) -> np.ndarray:
+        """Return what they tell of it near some inputs: little, where it is level."""
+        return self.information * np.mean(np.clip(inputs[self.where] / self.knee, 1e-4, 1))
 
 
 class Sticks(NamedTuple):

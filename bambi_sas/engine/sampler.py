@@ -211,6 +211,9 @@ class Sampler:
             own = options | {"exact_normal_trajectory": bool(stand_in.kept_rows)}
             attempt = self._attempt(density, own, stand_in.kept_rows)
             attempt = replace(attempt, **self._lengths(stand_in, turn))
+            if exact.target.bent:
+                # Its knee bends the posterior, so each draw is worth less.
+                attempt = replace(attempt, length=max(attempt.length, 2))
             result, positions = self._with_retries(attempt, stand_in)
             if result is not None:
                 return result, None
@@ -295,11 +298,14 @@ class Sampler:
     def _options(self, density: Density) -> dict[str, Any]:
         settings = self.settings
         is_easy = self._is_near_normal(density) or density.size > _MANY_COORDINATES
+        # A monotone term has edges, where a slope or a step reaches zero.
+        has_edges = density.target.least_steps is not None
+        is_delicate = has_edges or self.rows <= _FEW_ROWS
         # Whitening does most of a warm-up's work.
         return {
             "adaptation": "diag",
-            "maxdepth": _FIRST_DEPTH,
-            "target_accept": 0.8 if is_easy else 0.9 if self.rows > _FEW_ROWS else 0.95,
+            "maxdepth": _FIRST_DEPTH + 2 * has_edges,
+            "target_accept": 0.8 if is_easy else 0.95 if is_delicate else 0.9,
             "tune": int(settings.tune or (150 if is_easy else 250)),
             "draws": int(settings.draws),
             "chains": int(settings.chains),

@@ -22,7 +22,7 @@ from bambi_sas.engine import correlated
 from bambi_sas.engine.copula import Copula
 from bambi_sas.engine.likelihood import Likelihood
 from bambi_sas.engine.marginal import Factor, Marginal
-from bambi_sas.engine.monotone import Slopes, Sticks
+from bambi_sas.engine.monotone import Bent, Slopes, Sticks
 from bambi_sas.engine.priors import Pools, Singles
 from bambi_sas.engine.ridges import Ridges
 from bambi_sas.engine.rows import TrainingRows
@@ -58,6 +58,8 @@ class Target:
         the covariance that the likelihood takes; and those to any monotone smooth's slopes.
     least_steps : ndarray, shape (inputs,), optional
         If a term is monotone, how far each input may move where the position hardly moves it.
+    bent : list of Bent
+        The curves of any monotone smooths.
     """
 
     transforms: tuple[Transform, ...]
@@ -71,6 +73,7 @@ class Target:
     pools: Pools | None = None
     to_inputs: tuple[Transform, ...] = ()
     least_steps: np.ndarray | None = None
+    bent: list[Bent] = field(default_factory=list)
 
     def with_pools(self, pools: Pools) -> "Target":
         """Return it with other units for the pooled elements, whose step follows the singles'."""
@@ -139,9 +142,16 @@ def of_rows(
             block.finish(draws)
         return draws
 
-    smooths = (term for term in rows.slices if isinstance(term, Monotone))
+    smooths = [term for term in rows.slices if isinstance(term, Monotone)]
+    bent = [
+        Bent(slice(own[0], own[-1] + 1), term.knee, c[own])
+        for term in smooths
+        if term.prior.is_pooled
+        for own in np.split(np.r_[rows.slices[term]], len(term.slopes))
+    ]
     to_inputs = [
-        Slopes(rows.slices[term].start, term.slopes, term.knee).transform for term in smooths
+        Slopes(rows.slices[term].start, term.slopes, np.array([term.knee])).transform
+        for term in smooths
     ]
     for names in spreads.values():
         own = np.r_[*(slices[name] for name in names if by_name[name].logged)]
@@ -162,6 +172,7 @@ def of_rows(
         pools=None if joints else pools,
         to_inputs=tuple(to_inputs),
         least_steps=_least_steps(rows, edges[len(inputs)]),
+        bent=bent,
     )
 
 

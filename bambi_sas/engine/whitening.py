@@ -87,31 +87,35 @@ def refine(density: Density, draws: np.ndarray, cores: int) -> Density:
 
 
 def _adapted(density: Density) -> Density:
-    """Suit a marginal likelihood's nodes to the origin, and other groups' units to that likelihood.
+    """Suit a marginal likelihood's nodes to the origin, and the pooled elements' units too.
 
-    A school's pupils say less of it once their own effects are integrated out. Unless its units
-    know that, the mode has the SD of schools far from its posterior.
+    A school's pupils say less of it once their own effects are integrated out, and the rows say
+    little of a monotone curve's wiggles where it is level. Unless the units know that, the mode has
+    those SDs far from their posterior.
     """
     target, axes = density.target, density.axes
-    if not isinstance(target.likelihood, Marginal):
+    if not (isinstance(target.likelihood, Marginal) or target.bent):
         return density
     inputs = density.inputs(np.zeros((1, density.size)))
-    target = replace(target, likelihood=target.likelihood.near(inputs[0]))
-    if (pools := target.pools) is None or not target.groups:
+    if isinstance(target.likelihood, Marginal):
+        target = replace(target, likelihood=target.likelihood.near(inputs[0]))
+    if (pools := target.pools) is None:
         return Density(target, axes)
     information, ratios = pools.information.copy(), np.ones(density.size)
+    for curve in target.bent:
+        information[curve.where] = curve.information_at(inputs[0])
+    groups = target.groups if isinstance(target.likelihood, Marginal) else []
     for log_sd, *run in pools.runs:
-        if any(where.start <= run[0] < where.stop for where in target.groups):
+        own, variance = slice(*run), np.exp(2 * axes.origin[log_sd])
+        if any(where.start <= run[0] < where.stop for where in groups):
             # Nested groups don't interact, so one step in all of them gives each one's curvature.
-            own, step, variance = slice(*run), 0 * inputs, np.exp(2 * axes.origin[log_sd])
+            step = 0 * inputs
             step[0, own] = 0.01 / np.sqrt(1 / variance + information[own])
             up, down = target.likelihood(inputs + np.vstack([step, -step]), True)[:, 1:]
             information[own] = np.fmax(
                 (down - up)[own] / (2 * step[0, own]), information[own] / 100
             )
-            ratios[own] = (1 + information[own] * variance) / (
-                1 + pools.information[own] * variance
-            )
+        ratios[own] = (1 + information[own] * variance) / (1 + pools.information[own] * variance)
     ratios = np.sqrt(ratios)
     axes = axes._replace(origin=axes.origin * ratios, directions=axes.directions * ratios)
     return Density(target.with_pools(pools._replace(information=information)), axes)

@@ -83,7 +83,10 @@ def diagnose(posterior: Posterior, stats: Mapping[str, Any], modes: int = 1) -> 
     always: list[np.ndarray] = []
     screened: list[np.ndarray] = []
     names: dict[bool, list[str]] = {False: [], True: []}
-    for name, x in posterior.draws.items():
+    # A monotone curve's trend and SD may be exactly zero in most draws, which leaves no ranks.
+    bent = [term.label for term in posterior.design.terms if not term.is_linear]
+    tied = {f"{label}_{suffix}" for label in bent for suffix in ("trend", "sd")}
+    for name, x in (pair for pair in posterior.draws.items() if pair[0] not in tied):
         own = [x[i : i + 256].reshape(-1, *posterior.shape) for i in range(0, len(x), 256)]
         is_one_of_many = len(x) > 1 and name.removesuffix("_raw") in many
         (screened if is_one_of_many else always).extend(own)
