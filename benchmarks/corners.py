@@ -69,7 +69,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", type=int)
     parser.add_argument("--scored", type=int, default=250, help="the rows that methods are given")
-    parser.add_argument("--families", nargs="*", default=list(FAMILIES))
+    parser.add_argument(
+        "--families", nargs="*", default=[n for n in FAMILIES if not FAMILIES[n].recording]
+    )
     parser.add_argument("--recordings", nargs="*", default=list(RECORDINGS)[1:])
     options = parser.parse_args()
     cases.quiet()

@@ -17,9 +17,9 @@ from scipy import special
 import bambi_sas as sas
 from bambi_sas.bridge.model import parts_of
 from bambi_sas.design.terms import Constant
-from bambi_sas.response.families import FAMILIES
+from bambi_sas.response.families import FAMILIES, INFLATED_BETA
 
-ON_THE_LINE = [name for name, family in FAMILIES.items() if family.support[0] < 0]
+ON_THE_LINE = [name for name, family in FAMILIES.items() if family.support[0] < -1]
 TRANSFORMS = ["y", "y", "log(y)", "log1p(y)", "sqrt(y)", "log_ratio(y, base)", "logit(y)"]
 TRANSFORMS += ["difference(y, base)", "log10(y + 0.5)"]
 RECORDINGS = ["exact", "coarse", "fine", "floor", "ceiling", "scale", "fine scale"]
@@ -45,6 +45,7 @@ class Case:
     groups: str
     new_groups: str
     serial: str = ""
+    term: str = "x"
 
     @classmethod
     def drawn(cls, seed):
@@ -56,30 +57,39 @@ class Case:
         family = pick(["sinhasinh", "sinhasinh", "gaussian", *FAMILIES])
         transform = pick(TRANSFORMS if family in ON_THE_LINE else ["y", "y", "sqrt(y)", "log1p(y)"])
         transform, recording = "y" if family == "beta" else transform, pick(RECORDINGS)
+        transform = "y" if FAMILIES[family].recording else transform
+        if FAMILIES[family].is_count:
+            recording = pick(["coarse", "coarse", "ceiling"])
         hurdle = rng.uniform() < 0.35 and recording not in ("floor", "scale", "fine scale")
+        hurdle &= family != INFLATED_BETA
         groups, new_groups = pick(GROUPS), pick(["error", "population", "typical", "sample"])
         wrapper, serial = pick(WRAPPERS), pick(["", "ar", "track"])
         serial = "" if hurdle or wrapper in ("weighted", "surveyed") else serial
-        return cls(seed, family, transform, hurdle, recording, wrapper, groups, new_groups, serial)
+        term = pick(["x", "x", "x", "s(x, k=5, monotone='increasing')"])
+        choices = hurdle, recording, wrapper, groups, new_groups, serial, term
+        return cls(seed, family, transform, *choices)
 
     def model(self):
         """Return the model, of rows that are recorded as the case says."""
         rng = np.random.default_rng(self.seed)
         x, g = rng.uniform(-1, 1, ROWS), np.arange(ROWS) % 8
         # Multiples of the unit are values that every transform and family takes.
-        is_share = self.family == "beta" or self.transform == "logit(y)"
+        is_share = self.family in ("beta", INFLATED_BETA) or self.transform == "logit(y)"
         unit = 1 / 20 if is_share else 1.0
         # A wide logit would be rounded to 0 or 1, which only rounded() admits as a response.
         spread = rng.choice([0.6, 0.6 if self.transform == "logit(y)" else 2])
         latent = 0.3 * x + rng.normal(0, 0.25, 8)[g] + rng.normal(-0.5, spread, ROWS)
         y = 1 + 18 * special.expit(latent)
         step = {"coarse": 1, "scale": 1, "fine": 0.125, "fine scale": 0.125}.get(self.recording)
+        is_count = FAMILIES[self.family].is_count
+        step = 1 if is_count else step
         y = y if step is None else np.round(y / step) * step
         floor = 6 if self.recording in ("floor", "scale", "fine scale") else None
         ceiling = 11 if self.recording in ("ceiling", "scale", "fine scale") else None
         data = pd.DataFrame({"x": x, "g": g, "y": np.clip(y, floor, ceiling), "status": "none"})
         data = data.assign(base=1 + rng.uniform(size=ROWS), w=rng.integers(1, 4, ROWS))
-        left = self.transform
+        left = "p(y, 19)" if self.family == "beta_binomial" else self.transform
+        left = f"bounded({left}, ub={ceiling})" if is_count and ceiling else left
         if self.wrapper in ("left", "right"):
             side, limit = (-1, 7) if self.wrapper == "left" else (1, 10)
             is_beyond = side * data.y > side * limit
@@ -99,13 +109,20 @@ class Case:
             left, data = f"surveyed({left}, w, cluster=psu)", data.assign(psu=np.arange(ROWS) % 30)
         if self.hurdle:
             data.loc[data.index % 4 == 1, ["y", "status"]] = 0, "none"
+        has_ends = self.family == INFLATED_BETA
+        if has_ends and self.wrapper != "truncated":
+            data.loc[data.index % 5 == 1, ["y", "status"]] = 0, "none"
+            data.loc[data.index % 9 == 2, ["y", "status"]] = 20, "none"
         location, others = GROUPS[self.groups]
         if self.serial:
             location += f" + {self.serial}(x, gr=id)"
             data = data.assign(id=np.arange(len(data)) % 48)
-        formulas = [f"{left} ~ x{location}", *[f"hu ~ x{others}"] * self.hurdle]
+        zeros = "zoi" if has_ends else "zi" if is_count and self.seed % 3 else "hu"
+        formulas = [f"{left} ~ {self.term}{location}"]
+        formulas += [f"{zeros} ~ x{others}"] * (self.hurdle or has_ends)
         formulas += [f"{name} ~ x{others}" for name in list(FAMILIES[self.family].roles)[1:2]]
-        return sas.Model(sas.bf(*formulas), data.assign(y=data.y * unit), self.family)
+        family = "beta" if has_ends else self.family
+        return sas.Model(sas.bf(*formulas), data.assign(y=data.y * unit), family)
 
 
 def made_up_fit(model, seed):

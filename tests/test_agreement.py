@@ -20,12 +20,15 @@ ROWS = linear_rows(150).assign(
     status=np.resize(["none", "none", "left", "right"], 150),
     bracket=np.resize(["none", "interval", "left", "right", "interval"], 150),
     w=np.resize([0.5, 2.0, 0.0], 150),
+    some=np.resize(["none"] * 3 + ["left"] + ["none"] * 31, 150),
     top=np.resize([np.inf, 30.0], 150),
     high=lambda d: d.y * 1.3,
     whole=lambda d: d.y.round(),
     capped=lambda d: d.y.clip(2, 4),
     spent=lambda d: d.y * (d.index % 4 > 0),
     visits=lambda d: d.whole * (d.index % 4 > 0),
+    level=np.arange(150) % 4,
+    cover=lambda d: np.select([d.index % 5 == 0, d.index % 7 == 0], [0, 1], d.share),
     gain=lambda d: (d.y - 2.5) * (d.index % 4 > 0),
 )
 HALF_T = bmb.Prior("HalfStudentT", nu=3, sigma=2)
@@ -78,6 +81,14 @@ MODELS = {
         "truncated(censored(y, status), lb=0.1) ~ x",
         {"family": "asymmetriclaplace"},
     ),
+    "poisson": (sas.bf("censored(visits, status) ~ x", "zi ~ x"), {"family": "poisson"}),
+    "counts": (sas.bf("visits ~ x", "alpha ~ x", "hu ~ 1"), {"family": "negativebinomial"}),
+    "trials": ("censored(whole, status) | trials(12) ~ x", {"family": "beta_binomial"}),
+    "ends": (sas.bf("censored(cover, some) ~ x", "coi ~ x"), {"family": "beta"}),
+    "monotone": (
+        sas.bf("y ~ s(x, k=5, by=f, monotone='decreasing')", "sigma ~ mo(level)"),
+        GAUSSIAN,
+    ),
     "nested": ("y ~ (1|f) + (1|f:g)", {}),
     "unscaled": ("y ~ x", {"auto_scale": False}),
     "centred": ("y ~ x + (1|g)", {"noncentered": False}),
@@ -101,8 +112,11 @@ def free_values(design, graph, variables):
         effects = np.column_stack([found[m.label] / found[m.sd.label] for m in block.members])
         raw = np.linalg.solve(root, effects.T)
         found |= {f"{member.label}_raw": x for member, x in zip(block.members, raw, strict=True)}
+    for term in (term for term in design.terms if hasattr(term, "steps")):
+        found[term.label] = found[term.variable].mean()
+        found[f"{term.variable}_raw"] = found[term.variable] / found[term.variable].sum()
     dims = {rv.name: graph.named_vars_to_dims.get(rv.name, ()) for rv in graph.free_RVs}
-    return {n: found[n].reshape([len(graph.coords[dim]) for dim in dims[n]]) for n in dims}
+    return {n: np.reshape(found[n], [len(graph.coords[dim]) for dim in dims[n]]) for n in dims}
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -128,7 +142,9 @@ def test_the_three_forms_agree(name, caplog):
         return free_values(design, graph, found)
 
     def flat(z):
-        return np.concatenate([x.ravel() for x in point(z).values()])
+        # A simplex has one element that follows from the others.
+        free = (x.ravel()[name.endswith("steps_raw") :] for name, x in point(z).items())
+        return np.concatenate(list(free))
 
     steps, gaps = 1e-6 * np.eye(density.size), []
     for z in 0.1 * np.random.default_rng(0).normal(size=(2, density.size)):

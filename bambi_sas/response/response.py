@@ -149,8 +149,8 @@ class Response:
             recording = self._with_natural_floor(recording, values)
         recording = detection.aligned(recording, values, status)
         if self.is_count:
-            # A limit that the column leaves open includes its count on the left, as in brms.
-            left, right = (margin or 0.5 for margin in recording.margins)
+            # In brms a limit's own count is on its left. So it is here, unless the column says not.
+            left, right = (0.5 if self.status_rule else x or 0.5 for x in recording.margins)
             recording = replace(recording, margins=(left, right))
         if natural or (self.has_hurdle and self.truncation is None):
             recording = replace(recording, fine_step=0.0)
@@ -381,8 +381,9 @@ class Response:
             raise ValueError(
                 f"The {self.family} family needs values strictly between {low:g} and {high:g}, and "
                 f"within any truncation, but column {self.column!r} gives others in "
-                f"{_messages.rows(outside)}. Use family='sinhasinh', give zeros a hurdle with the "
-                "formula 'hu ~ 1', or remove those rows."
+                f"{_messages.rows(outside)}. Use family='sinhasinh'; give zeros a hurdle with the "
+                "formula 'hu ~ 1', or a beta its zeros and ones with 'zoi ~ 1'; or remove "
+                "those rows."
             )
 
     def _require_within_bounds(self, values: np.ndarray, status: np.ndarray, frame: Any) -> None:
