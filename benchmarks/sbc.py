@@ -17,6 +17,7 @@ from scipy import stats
 
 import bambi_sas as sas
 from bambi_sas.bridge.model import prior_draws
+from bambi_sas.response.families import FAMILIES
 
 BINS = 10
 
@@ -75,6 +76,31 @@ MODELS["people"] = (
         **dict.fromkeys(("1|g", "x|g"), normal(bmb.Prior("LogNormal", mu=-0.5, sigma=0.3))),
     },
 )
+COUNTS = {"Intercept": bmb.Prior("Normal", mu=1, sigma=0.7), "x": normal(0.5)}
+PRECISION, ZEROS = (
+    bmb.Prior("LogNormal", mu=1.5, sigma=0.6),
+    {"Intercept": bmb.Prior("Normal", mu=-1, sigma=0.5)},
+)
+RISING = "s(x, k=6, monotone='increasing')"
+NO_SLOPE = {name: prior for name, prior in LINE.items() if name != "x"}
+MODELS |= {
+    "poisson": (sas.bf("exact(y) ~ x"), COUNTS),
+    "negativebinomial": (
+        sas.bf("exact(y) ~ x", "zi ~ 1"),
+        COUNTS | {"alpha": PRECISION, "zi": ZEROS},
+    ),
+    "beta_binomial": (
+        sas.bf("y | trials(n) ~ x", "hu ~ 1"),
+        COUNTS | {"kappa": PRECISION, "hu": ZEROS},
+    ),
+    "beta": (
+        sas.bf("exact(y) ~ x", "zoi ~ 1"),
+        {"Intercept": normal(0.4), "x": normal(0.3), "zoi": ZEROS, "coi": ZEROS}
+        | {"kappa": bmb.Prior("LogNormal", mu=2.5, sigma=0.4)},
+    ),
+    "monotone": (sas.bf(f"y ~ {RISING}"), NO_SLOPE | {RISING: normal(HALF, linear_sigma=1)}),
+    "ordered": (sas.bf("y ~ mo(g)"), NO_SLOPE | {"mo(g)": normal(0.3)}),
+}
 # Models, rows and groups. With 2,000 rows the stand-in for the likelihood is in use, and with 400
 # groups their effects are integrated out.
 RUNS = [(name, 150, 10) for name in list(MODELS)[:4]] + [
@@ -84,6 +110,7 @@ RUNS = [(name, 150, 10) for name in list(MODELS)[:4]] + [
     ("people", 2000, 400),
     ("ar", 150, 30),
     ("track", 150, 30),
+    *((name, rows, 5) for rows in (150, 2000) for name in list(MODELS)[-6:]),
 ]
 
 
@@ -91,23 +118,28 @@ def elements(posterior: xr.Dataset) -> np.ndarray:
     """Return draws by elements, with the variables in alphabetical order."""
     count = posterior.sizes["chain"] * posterior.sizes["draw"]
     # Degrees of freedom depend on the data, so they have no true value.
-    names = [name for name in sorted(posterior) if not name.endswith("_edf")]
+    # A level curve's trend is exactly zero, in many draws alike, so it has no rank.
+    unranked = ("_edf", f"{RISING}_trend", f"{RISING}_sd")
+    names = [name for name in sorted(posterior) if not name.endswith(unranked)]
     return np.hstack([posterior[name].values.reshape(count, -1) for name in names])
 
 
-def calibrate(
-    formula: bmb.Formula, priors: dict[str, Any], n: int, groups: int, count: int, seed: int
-) -> dict[str, float]:
+def calibrate(name: str, n: int, groups: int, count: int, seed: int) -> dict[str, float]:
     """Fit ``count`` simulated data sets and test each coefficient's ranks."""
     rng = np.random.default_rng(seed)
     rows = pd.DataFrame({"x": rng.uniform(-2, 2, n), "g": np.arange(n) % groups})
-    model = sas.Model(formula, rows.assign(y=rng.lognormal(size=n)), priors=priors)
+    (formula, priors), family = MODELS[name], name if name in FAMILIES else "sinhasinh"
+    rows["n"], y = rng.integers(8, 40, n), rng.lognormal(size=n)
+    y = y.round().clip(max=8) if FAMILIES[family].is_count else y / (1 + y) if name == "beta" else y
+    model = sas.Model(formula, rows.assign(y=y), family, priors)
     drawn = prior_draws(model, count, rng)[1].as_arrays().as_dataset()
     truth = sas.Fit(model, xr.DataTree.from_dict({"posterior": drawn}))
     responses = truth.predict(random_seed=rng).to_numpy()[0]
     ranks, clean, by_stand_in = [], 0, 0
     for y, true in zip(responses, elements(truth.idata.posterior.to_dataset()), strict=True):
-        fit = sas.brm(formula, rows.assign(y=y), priors=priors, random_seed=rng, progressbar=False)
+        fit = sas.brm(
+            formula, rows.assign(y=y), family, priors=priors, random_seed=rng, progressbar=False
+        )
         # 399 draws, far enough apart to be independent, give 400 possible ranks.
         draws = elements(fit.idata.posterior.to_dataset())[::10][:399]
         ranks.append((draws < true).sum(axis=0))
@@ -131,7 +163,7 @@ if __name__ == "__main__":
     logging.disable(logging.WARNING)
     size, first = (int(x) for x in [*sys.argv[1:], *(1000, 0)[len(sys.argv) - 1 :]])
     found = {
-        f"{name}, {n} rows, {groups} groups": calibrate(*MODELS[name], n, groups, size, seed)
+        f"{name}, {n} rows, {groups} groups": calibrate(name, n, groups, size, seed)
         for seed, (name, n, groups) in enumerate(RUNS[first:], 11 + first)
     }
     table = pd.DataFrame(found).T

@@ -176,6 +176,39 @@ def _beta_binomial_fraction(work: np.ndarray, rows: int, chooses_side: bool) -> 
             unsettled += term > 1e-16 * work[FRACTION + i]
 
 
+_AT, _MASS, _CENTRE, _LINEAR, _SQUARE, _MOST = lanes.parameters(6)
+_MOST_STEPS = 400
+
+
+@simd.strict
+def walk(work: np.ndarray, rows: int, gradients: bool) -> None:
+    """Give the value that has ``Y`` more probability below it than a count's upper end has.
+
+    It takes that count and its mass, the three numbers of Ord's system, and the greatest count.
+    The result is NaN if it lies too many counts away.
+    """
+    for _ in range(_MOST_STEPS):
+        unsettled = 0
+        for i in range(rows):
+            need, count, mass = work[Y + i], work[_AT + i], work[_MASS + i]
+            goes_up = (need > 0.0) & (count < work[_MOST + i])
+            goes_down = (need + mass < 0.0) & (count > 0.0)
+            k, b, c = count - 1.0 if goes_down else count, work[_LINEAR + i], work[_SQUARE + i]
+            later, earlier = (
+                k * (b - 1.0 + c * k) + work[_CENTRE + i],
+                (k + 1.0) * (b + c * (k + 1.0)),
+            )
+            new = mass * (later if goes_up else earlier) / (earlier if goes_up else later)
+            work[Y + i] = need - new if goes_up else need + mass if goes_down else need
+            work[_MASS + i], work[_AT + i] = new if goes_up | goes_down else mass, k + goes_up
+            unsettled += goes_up | goes_down
+        if not unsettled:
+            break
+    for i in range(rows):
+        share = work[Y + i] / work[_MASS + i]
+        work[OUT + i] = work[_AT + i] + 0.5 + share if -1.0 <= share < 0.0 else np.nan
+
+
 def _tail(mass: Any, fraction: Any, count: int) -> Any:
     """Return the tail kernel of a family with ``count`` parameters to learn."""
     general = tail_kernels.by_differences(fraction, count)

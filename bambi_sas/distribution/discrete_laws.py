@@ -18,6 +18,8 @@ from bambi_sas.distribution.scipy_laws import BetaLaw
 from bambi_sas.native import lanes
 from bambi_sas.native.special import both_tails, cdf, exp, rescaled
 
+_FURTHEST = 4.5
+
 
 class CountLaw(TailLaw):
     """A count ``k``, spread from ``k - 1/2`` to ``k + 1/2``."""
@@ -58,14 +60,27 @@ class CountLaw(TailLaw):
         first = mean * cdf(-z) + edge
         return [first, ((mean + b) * first + (least - 1) * edge) / (1 - c)]
 
-    def quantile(self, z: Any) -> np.ndarray:
-        """Return the value whose normal score is ``z``, by a search along its square root."""
+    def _root_guess(self, z: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+        """Return roughly the square root of a quantile plus a half; its SD; and its limit."""
         mean, b, c = self._ord()
         variance, top = mean * (b + c * mean) / (1 - c), np.sqrt(self.most + 1)
         reach = np.sqrt(variance / (4 * mean + 2)) + 0.05
-        guess = np.clip(
-            np.sqrt(np.maximum(mean + 0.5 - reach**2, 0.2)) + z * reach, 0.3, top - 1e-3
-        )
+        centre = np.sqrt(np.maximum(mean + 0.5 - reach**2, 0.2))
+        return np.clip(centre + z * reach, 0.3, top - 1e-3), reach, top
+
+    def quantile(self, z: Any) -> np.ndarray:
+        """Return the value whose normal score is ``z``, by stepping from count to count."""
+        start = np.floor(self._root_guess(z)[0] ** 2)
+        need = cdf(z) - self.cdf(start + 0.5)
+        given = need, start, exp(self._log_mass(start)), *self._ord(), self.most
+        found = lanes.apply(count_kernels.walk, given)
+        # Further out, a difference of probabilities has too few digits.
+        if (is_far := np.isnan(found) | (np.abs(z) > _FURTHEST)).any():
+            found[is_far] = self.select(is_far)._searched(np.broadcast_to(z, found.shape)[is_far])
+        return found
+
+    def _searched(self, z: np.ndarray) -> np.ndarray:
+        guess, reach, top = self._root_guess(z)
         found = roots.invert(lambda r: self.score(r * r - 0.5), z, guess, reach, 0.0, top)
         # A search may end on the last digit of either end, which would round past it.
         return np.clip(found**2 - 0.5, -0.5, self.most + 0.5 - 1e-9)

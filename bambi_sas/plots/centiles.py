@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -111,10 +111,10 @@ def plot_centiles(
             # Levels stand in their own order, not in that of the rows.
             panel.xaxis.update_units(canvas.positions(line.x.levels or line.x.marks))
         if points:
-            points.scatter(panel, cell.holds(subject, points.rows))
+            points.out_of(line, cell).scatter(panel, cell.holds(subject, points.rows))
         lines.append(fan.draw(panel, cell, xlim, xscale == "log"))
         if visits:
-            visits.join(panel, cell.holds(subject, visits.rows))
+            visits.out_of(line, cell).join(panel, cell.holds(subject, visits.rows))
         if thrive is not None:
             paths.draw_thrive_lines(panel, line, cell, thrive, max(np.abs(fan.scores).max(), 1))
         if given is not None and isinstance(fit, Fit):
@@ -141,6 +141,8 @@ def plot_centiles(
             text.set_parse_math(False)
     for panel in panels:
         canvas.plain_numbers(panel)
+        if response.recording.step == 1 and yscale == "linear":
+            panel.locator_params("y", integer=True)
         _space_names(panel)
     return figure
 
@@ -233,6 +235,16 @@ class _Points:
         x = canvas.positions((frame if name in frame else rows)[name])
         y = frame[design.response.column].to_numpy(float)
         return cls(rows, x, y, design.response.status_of(frame))
+
+    def out_of(self, line: Line, cell: Cell) -> "_Points":
+        """Return them with any successes scaled to the trials that a cell's lines are for."""
+        name = str(line.subject.design.response.trials)
+        if name not in line.held(cell) or name not in self.rows:
+            return self
+        trials = self.rows[name].to_numpy(float, na_value=np.nan)
+        return replace(
+            self, y=self.y * line.held(cell)[name] / np.where(trials > 0, trials, np.nan)
+        )
 
     def shared_levels(self, line: Line, by: str | None) -> dict[str, Any]:
         """Return the levels of ordinary factors that all the rows have."""
