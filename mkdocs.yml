@@ -10,6 +10,7 @@ nav:
   - distribution.md
   - formulas.md
   - recording.md
+  - counts.md
   - groups.md
   - surveys.md
   - data.md
