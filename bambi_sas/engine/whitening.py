@@ -99,7 +99,7 @@ def _adapted(density: Density) -> Density:
     inputs = density.inputs(np.zeros((1, density.size)))
     if isinstance(target.likelihood, Marginal):
         target = replace(target, likelihood=target.likelihood.near(inputs[0]))
-    if (pools := target.pools) is None:
+    if (pools := target.pools) is None or not len(pools.runs):
         return Density(target, axes)
     information, ratios = pools.information.copy(), np.ones(density.size)
     for curve in target.bent:
