@@ -202,8 +202,8 @@ class Model(bambi_internals.Base):
         discard_tuned_samples, init, n_init
             As in Bambi, for methods other than nutpie.
         **kwargs
-            ``progressbar``, ``target_accept``, and ``surrogate=False`` to sample the exact
-            likelihood however many rows there are.
+            ``progressbar``, ``target_accept``, ``retries=False`` to keep a poor first run, and
+            ``surrogate=False`` to sample the exact likelihood however many rows there are.
 
         Returns
         -------

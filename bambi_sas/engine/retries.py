@@ -68,7 +68,7 @@ class Attempt:
     def _is_bent(self) -> bool:
         return self.density.target.transforms != self.plain.transforms
 
-    def run(self, rng: np.random.Generator) -> nuts.Run:
+    def run(self, rng: np.random.Generator, may_repeat: bool = True) -> nuts.Run:
         """Sample, and then repeat any chains that had one of a few divergences."""
         options = self.options | {"draws": self.options["draws"] * self.length}
         run = nuts.run(self.density, rng, **options)
@@ -76,7 +76,7 @@ class Attempt:
         chains = np.flatnonzero(counts)
         # With no rows to read, a second run is cheaper than the weights that would follow.
         most = 5 * _FEW_DIVERGENCES if not self.rows else 0 if self.earlier else _FEW_DIVERGENCES
-        if not 0 < counts.sum() <= most:
+        if not (may_repeat and 0 < counts.sum() <= most):
             return run
         said = f"{counts.sum()} divergence{'s' * int(counts.sum() > 1)}"
         _messages.log.warning(MESSAGE, said, "smaller steps where it diverged")

@@ -253,7 +253,7 @@ class Sampler:
         while True:
             result, pilot = self._run(attempt, stand_in)
             retry = result and attempt.after(result.diagnostics, result.stats, pilot, self.training)
-            if not retry:
+            if not (retry and self.settings.retries):
                 return result, attempt.positions(pilot)
             del result
             attempt = replace(retry[0], density=refine(retry[0].density, retry[1], self.cores))
@@ -266,7 +266,7 @@ class Sampler:
         """Return a run's result, and some of its draws' coordinates."""
         density, options = attempt.density, attempt.options
         effects: dict[str, np.ndarray] = {}
-        draws, whole = options["draws"], attempt.run(self.rng)
+        draws, whole = options["draws"], attempt.run(self.rng, self.settings.retries)
         pilot = whole.sample(int(np.clip(_MOST_PILOT_VALUES // density.size, 200, 4000)))
         facts: dict[str, Any] = {"tuning_steps": options["tune"]}
         facts["target_accept"] = options["target_accept"]

@@ -28,6 +28,7 @@ class Settings:
     random_seed: Any = None
     progressbar: bool = True
     surrogate: bool = True
+    retries: bool = True
     nuts: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
