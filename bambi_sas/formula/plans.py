@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from bambi_sas.formula.expressions import Call, Node, function_of, walk
+from bambi_sas.formula.expressions import Call, Node, function_of, variables, walk
 
 FACTOR_CALLS = ("C", "S", "T")
 # What starts the label that the effects of (x|g) get, since the user has given them none.
@@ -57,6 +57,11 @@ class Plan:
     def nodes(self) -> list[Node]:
         """Every expression in it, on both sides of any bar, and all within those."""
         return [node for part in self.parts + self.grouping for node in walk(part.node)]
+
+    @property
+    def variables(self) -> list[str]:
+        """The names left of any bar."""
+        return variables(*(part.node for part in self.parts))
 
     @property
     def function(self) -> str:
