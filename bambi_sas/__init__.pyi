@@ -21,5 +21,6 @@ from .workflow.fit import Fit as Fit
 from .workflow.fits import Fits as Fits
 from .workflow.loading import load as load
 from .workflow.many import fit_many as fit_many
+from .workflow.searching import search as search
 
 __version__: str

@@ -1,7 +1,10 @@
 from . import calibration as calibration
+from . import checking as checking
 from . import coefficients as coefficients
 from . import crossval as crossval
 from . import display as display
 from . import effects as effects
 from . import evaluation as evaluation
 from . import following as following
+from . import residuals as residuals
+from . import updating as updating

@@ -56,7 +56,9 @@ def _groups(design: Design) -> dict[str, list[str]]:
     return {name: lines for name, lines in fields.items() if lines}
 
 
-def _contents(sampled: Sampled, has_rows: bool, is_loaded: bool) -> tuple[dict, pd.DataFrame, str]:
+def _contents(
+    sampled: Sampled, finding: str | None, is_loaded: bool
+) -> tuple[dict, pd.DataFrame, str]:
     posterior, design = sampled.posterior, sampled.posterior.design
     fields = printing.header(design) | _groups(design)
     fields["Draws"] = [f"{posterior.shape[0]} chains of {posterior.shape[1]}"]
@@ -78,8 +80,10 @@ def _contents(sampled: Sampled, has_rows: bool, is_loaded: bool) -> tuple[dict, 
     fields["Sampler"] = [
         ", ".join(sampled.diagnostics.problems) or "no divergences; R-hat and ESS are good"
     ]
+    if finding is not None:
+        fields["Check"] = [finding]
     if is_loaded:
-        fields["Holds"] = [holdings(design, has_rows)]
+        fields["Holds"] = [holdings(design, has_rows=finding is not None)]
     many = [t.variable for t in design.terms if t.is_bulky and (t.coords or t.plan.grouping)]
     shown = [name for name in posterior.draws if name.removesuffix("_raw") not in many]
     summary = coefficients.summarise(posterior, shown, 0.95)
@@ -88,15 +92,15 @@ def _contents(sampled: Sampled, has_rows: bool, is_loaded: bool) -> tuple[dict, 
     return fields, table, note + " summary() adds each group and basis function." * bool(many)
 
 
-def as_text(sampled: Sampled, has_rows: bool, is_loaded: bool) -> str:
-    """Return the fit for a terminal."""
-    fields, table, note = _contents(sampled, has_rows, is_loaded)
+def as_text(sampled: Sampled, finding: str | None, is_loaded: bool) -> str:
+    """Return the fit for a terminal, with the worst ``finding`` of a check if it has its rows."""
+    fields, table, note = _contents(sampled, finding, is_loaded)
     return f"{printing.aligned(fields)}\n\n{table.to_string()}\n\n{note}"
 
 
-def as_html(sampled: Sampled, has_rows: bool, is_loaded: bool) -> str:
+def as_html(sampled: Sampled, finding: str | None, is_loaded: bool) -> str:
     """Return the fit for a notebook."""
-    fields, table, note = _contents(sampled, has_rows, is_loaded)
+    fields, table, note = _contents(sampled, finding, is_loaded)
     header = html.escape(printing.aligned(fields))
     # The classes keep MathJax from reading a $ in a column's name as maths.
     return (

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
     from bambi_sas.bridge.model import Model
     from bambi_sas.workflow.calibration import Sample
+    from bambi_sas.workflow.checking import Finding
     from bambi_sas.workflow.effects import Request
 
 type Names = str | Iterable[str] | None
@@ -63,7 +64,14 @@ class Fit:
     model : Model
     idata : xarray.DataTree
         What ``model.fit()`` returned.
+
+    Attributes
+    ----------
+    candidates : pandas.DataFrame or None
+        If `search` chose it, all the models that were tried. They are not saved.
     """
+
+    candidates: pd.DataFrame | None = None
 
     def __init__(self, model: Model, idata: xr.DataTree) -> None:
         from bambi_sas.bridge.model import parts_of
@@ -80,13 +88,13 @@ class Fit:
         self._design = self._posterior.design
 
     def __reduce__(self) -> Any:
-        return fit_of, (contents_of(self), self._is_loaded)
+        return fit_of, (contents_of(self), self._is_loaded), {"candidates": self.candidates}
 
     def __repr__(self) -> str:
-        return workflow.display.as_text(self._sampled, self._training is not None, self._is_loaded)
+        return workflow.display.as_text(self._sampled, headline(self), self._is_loaded)
 
     def _repr_html_(self) -> str:
-        return workflow.display.as_html(self._sampled, self._training is not None, self._is_loaded)
+        return workflow.display.as_html(self._sampled, headline(self), self._is_loaded)
 
     @functools.cached_property
     def model(self) -> Model:
@@ -581,6 +589,52 @@ class Fit:
         sample, labels = residual_sample(self, data, by, bands, new_groups)
         return workflow.calibration.table(sample, labels, shares)
 
+    @functools.cached_property
+    def _findings(self) -> list[Finding]:
+        training = require_rows(self._training, "check()")
+        residuals = workflow.residuals.Residuals.of(self._sampled.of_training, training)
+        return workflow.checking.findings(residuals)
+
+    def check(self) -> pd.DataFrame:
+        """Examine the residuals for what the model leaves out, if it is enough to move an answer.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each misfit, worst first: the kind of ``check``, ``where`` it lies, its
+            ``size``, and ``advice`` for `update`, which is empty if no change of model would help.
+        """
+        return workflow.checking.table(self._findings)
+
+    def update(self, formula: Any = None, data: Any = None, **options: Any) -> Fit:
+        """Fit the model again, with some changes.
+
+        Parameters
+        ----------
+        formula : str or list of str, optional
+            A new formula, in which a dot stands for what was there: ``". ~ . + x"``,
+            ``"log(.) ~ ."``, ``"sigma ~ . + x"``. Or any advice of `check`.
+        data : DataFrame, optional
+            By default, the training rows.
+        **options
+            As for `brm`; and ``drop``, the index labels of rows to leave out. The family, links
+            and priors are otherwise kept, unless the response's scale changes.
+
+        Returns
+        -------
+        Fit
+            A new fit, without anything that `adapt` or `follow` has added.
+        """
+        from bambi_sas.bridge import model as models
+
+        design, (chains, draws) = self._sampled.of_training.design, self._posterior.shape
+        model = workflow.updating.model_like(design, self._training, formula, data, options)
+        shape = {"chains": chains, "draws": draws} if design.imputations == 1 else {}
+        sampled, others, complaint, _ = models.sample(model, **shape | options)
+        if complaint:
+            _messages.warn(complaint)
+        return fit_of(Contents(sampled, models.parts_of(model)[1], others))
+
     def adapt(self, data: Any, random_seed: Any = 0, *, progressbar: bool = True) -> Fit:
         """Learn new groups, and update known ones, from rows that the fit has not seen.
 
@@ -688,6 +742,11 @@ def _columns_of(names: Names, frame: pd.DataFrame, source: pd.DataFrame) -> pd.D
     # The user's own categories keep their order.
     columns |= {n: source[n] for n in names if n in source and source[n].dtype == "category"}
     return pd.DataFrame({name: x.array for name, x in columns.items()}, range(len(frame)))
+
+
+def headline(fit: Fit) -> str | None:
+    """Return the worst finding of `Fit.check` in one line, if the fit has its rows."""
+    return None if fit._training is None else workflow.checking.headline(fit._findings)
 
 
 def fit_of(contents: Contents, is_loaded: bool = False) -> Fit:

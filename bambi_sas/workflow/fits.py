@@ -16,7 +16,15 @@ from bambi_sas.posterior.quantities import CENTILES
 from bambi_sas.storage import files, privacy
 from bambi_sas.storage import fits as storage
 from bambi_sas.workflow import evaluation, jobs, shelves
-from bambi_sas.workflow.fit import Fit, Names, as_list, contents_of, for_saving, predictive_scores
+from bambi_sas.workflow.fit import (
+    Fit,
+    Names,
+    as_list,
+    contents_of,
+    for_saving,
+    headline,
+    predictive_scores,
+)
 from bambi_sas.workflow.jobs import Failure, Job
 from bambi_sas.workflow.shelves import Fetch, Shelf
 
@@ -61,12 +69,15 @@ class Fits(Mapping[str, Fit]):
         return f"{len(self)} outcomes fitted, {len(self.errors)} failed{failures}"
 
     def diagnostics(self) -> pd.DataFrame:
-        """Return each fit's ``divergences``, worst ``r_hat``, least ``ess_bulk`` and ``ok``."""
-        found = (fit.diagnostics for fit in self.values())
+        """Return each fit's ``divergences``, worst ``r_hat``, least ``ess_bulk`` and ``ok``.
+
+        The column ``check`` has the worst finding of `Fit.check`, for the fits that have rows.
+        """
+        found = ((fit.diagnostics, headline(fit)) for fit in self.values())
         return pd.DataFrame(
-            [(d.divergences, d.r_hat, d.ess_bulk, not d.problems) for d in found],
+            [(d.divergences, d.r_hat, d.ess_bulk, not d.problems, line) for d, line in found],
             index=pd.Index(self, name="outcome"),
-            columns=["divergences", "r_hat", "ess_bulk", "ok"],
+            columns=["divergences", "r_hat", "ess_bulk", "ok", "check"],
         )
 
     def _each(

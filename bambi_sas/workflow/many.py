@@ -7,7 +7,7 @@ import re
 import zlib
 from collections.abc import Iterable
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,7 @@ from bambi_sas.response.links import Link
 from bambi_sas.response.response import Response
 from bambi_sas.storage import codec, files, fingerprints
 from bambi_sas.storage import fits as storage
-from bambi_sas.workflow import jobs
+from bambi_sas.workflow import jobs, searching
 from bambi_sas.workflow.brm import fitted
 from bambi_sas.workflow.fit import Fit, contents_of, read_fit
 from bambi_sas.workflow.fits import Fits
@@ -42,6 +42,7 @@ def fit_many(
     outcomes: Iterable[str],
     executor: Executor | None = None,
     directory: files.PathLike | None = None,
+    search: bool = False,
     **options: Any,
 ) -> Fits:
     """Fit one formula to each of many outcome columns.
@@ -59,6 +60,8 @@ def fit_many(
     directory : str or path, optional
         Save each fit here, with its rows, as it finishes. A fit that is already there, of the same
         data and settings, is not done again.
+    search : bool, default False
+        Let `search` choose each outcome's model. Its ``max_candidates`` is then an option.
     **options
         As for `brm`. With a ``random_seed``, an outcome's draws depend on neither the executor
         nor the other outcomes.
@@ -72,6 +75,7 @@ def fit_many(
     if not outcomes or not all(isinstance(outcome, str) for outcome in outcomes):
         raise ValueError("outcomes must name at least one column, by strings.")
     building = {name: options.pop(name) for name in KEYWORDS if name in options}
+    effort = {name: options.pop(name) for name in ("max_candidates",) * search if name in options}
     if options.get("inference_method", "nutpie") == "nutpie":
         fitting.nutpie_settings(options, KEYWORDS)
     show = options.pop("progressbar", True)
@@ -99,9 +103,12 @@ def fit_many(
         design, training = models.parts_of(model)
         assert training is not None
         each = {"progressbar": False, "cores": 1 if executor else cores // workers}
-        return store.find(outcome, design, training, settings) or Job(
-            fitted, (model, settings | each), 200 * design.rows * len(copies)
-        )
+        job = Job(fitted, (model, settings | each), 200 * design.rows * len(copies))
+        if search:
+            keywords = building | {"extra_namespace": design.names} | settings | each | effort
+            job = replace(job, function=_searched, arguments=(own, rows, keywords))
+            settings |= {"search": effort, "family": "family" in building}
+        return store.find(outcome, design, training, settings) or job
 
     fetches, failures, complaints = {}, {}, {}
     for outcome, result in jobs.run("Fitting outcomes", outcomes, prepare, executor, workers, show):
@@ -121,6 +128,10 @@ def fit_many(
 
 # Columns that the formulas don't use stay with each fit, for by= and x=, up to this many.
 _MOST_SPARE_COLUMNS = 50
+
+
+def _searched(texts: list[str], data: Any, keywords: dict[str, Any]) -> tuple[Fit, None]:
+    return searching.search(formulas.unchecked(*texts), data, **keywords), None
 
 
 def _own_names(stand_in: Response, outcome: str) -> dict[str, str]:
