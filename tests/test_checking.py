@@ -73,7 +73,8 @@ def test_update_keeps_the_family_and_priors_and_works_on_a_saved_fit(tmp_path):
 
 def test_a_fit_without_rows_prints_but_cannot_be_checked(tmp_path):
     gaussian(DATA.y).save(tmp_path / "fit.nc")
-    assert "Check:" not in repr(shared := sas.load(tmp_path / "fit.nc"))
+    shared = sas.load(tmp_path / "fit.nc")
+    assert "Check:" not in repr(shared)
     with pytest.raises(ValueError, match=r"check\(\)"):
         shared.check()
 

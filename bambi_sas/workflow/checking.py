@@ -265,7 +265,7 @@ class _Tests:
         if trend.names[1:]:
             advice = remedies.for_interaction(design, trend.names[0], trend.names[1], is_curved)
             return Finding("interaction", " and ".join(trend.names), size, advice, gain)
-        advice = remedies.for_trend(design, moment, trend.names[0], is_curved)
+        advice = remedies.for_trend(design, moment, self.residuals.frame[trend.names[0]], is_curved)
         return Finding(moment, trend.names[0], size, advice, gain)
 
     def shape(self, with_ends: bool) -> Iterator[Finding]:

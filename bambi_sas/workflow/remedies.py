@@ -1,5 +1,8 @@
 """The change of formula that would mend a misfit, spelt for `Fit.update`."""
 
+import numpy as np
+import pandas as pd
+
 from bambi_sas.design.design import Design
 from bambi_sas.formula import editing, text
 from bambi_sas.formula.text import quote
@@ -35,8 +38,15 @@ def another_family(design: Design) -> str:
     return "family='bct'" if response.family == "bccg" else "family='sinhasinh'"
 
 
-def for_trend(design: Design, moment: str, column: str, is_curved: bool) -> str:
+def _has_lone_values(values: pd.Series) -> bool:
+    """Say whether a few rows lie far from the rest, where a smooth scale could shrink onto them."""
+    least, low, high, most = np.quantile(values.to_numpy(float), [0, 0.01, 0.99, 1])
+    return bool(max(low - least, most - high) > (high - low) / 3)
+
+
+def for_trend(design: Design, moment: str, values: pd.Series, is_curved: bool) -> str:
     """Return the change that lets the mean, spread, skew or tails follow a covariate."""
+    column = str(values.name)
     roles, name = design.family.learnt, quote(column)
     parameters = [
         n for n, role in roles.items() if role.meaning == _MEANINGS.get(moment, "location")
@@ -46,10 +56,13 @@ def for_trend(design: Design, moment: str, column: str, is_curved: bool) -> str:
         return another_family(design)
     parameter, own = parameters[0], _curves(design, parameters[0], name)
     is_there = any(column in term.plan.variables for term in design.terms_of(parameter))
-    if not design.columns[column].is_continuous or not (is_curved or is_there):
+    may_bend = design.columns[column].is_continuous and (
+        moment == "mean" or not _has_lone_values(values)
+    )
+    if not (may_bend and (is_curved or is_there)):
         if own and moment == "mean":
             # A skewed family places each level by its short tail, so unlike spreads show here.
-            return for_trend(design, "spread", column, is_curved)
+            return for_trend(design, "spread", values, is_curved)
         return "" if own else _change(parameter, name, [])
     if f"s({name})" in own:
         return _change(parameter, f"s({name}, k=40)", own)
@@ -61,15 +74,21 @@ def for_interaction(design: Design, first: str, second: str, is_curved: bool) ->
     """Return the change that lets one covariate's effect on the location depend on another."""
     first, second = sorted((first, second), key=lambda name: not design.columns[name].is_continuous)
     a, b = quote(first), quote(second)
-    joint = [t for t in design.terms_of("mu") if {first, second} <= set(t.plan.variables)]
+    located = design.terms_of("mu")
+    joint = [t for t in located if {first, second} <= set(t.plan.variables)]
     if any(term.is_bulky for term in joint) or (joint and not design.columns[first].is_continuous):
         return ""
     if not design.columns[first].is_continuous or not (is_curved or joint):
         return _change("mu", f"{a}:{b}", [])
     products = [term for term in _terms(design, "mu") if term in (f"{a}:{b}", f"{b}:{a}")]
-    if design.columns[second].is_continuous:
-        lines = [term for term in _terms(design, "mu") if term in (a, b)]
-        return _change("mu", f"t2({a}, {b}, k=5)", lines + products)
+    # Each tensor product, or smooth by a factor, holds a main effect, and two would be confounded.
+    holders = [t for t in located if {first, second} & set(t.smoothed) and t.plan.variables[1:]]
+    is_tensor = design.columns[second].is_continuous
+    if any(not is_tensor or t.plan.function == "t2" for t in holders):
+        return "" if joint else _change("mu", f"{a}:{b}", [])
+    if is_tensor:
+        curves = _curves(design, "mu", a) + _curves(design, "mu", b)
+        return _change("mu", f"t2({a}, {b}, k=5)", curves + products)
     return _change("mu", f"s({a}, by={b})", _curves(design, "mu", a) + products)
 
 

@@ -26,9 +26,10 @@ from bambi_sas.workflow.residuals import Residuals
 _SCREENING = {"chains": 2, "draws": 200, "tune": 120, "retries": False, "cores": 1}
 # A step is worth a try on less evidence than a finding takes.
 _PROPOSING = checking.Strictness(0.25, 0.001)
-_MOST_STEPS_AT_ONCE, _MOST_FULL_FITS = 5, 6
+_MOST_STEPS_AT_ONCE, _MOST_FULL_FITS, _MOST_NEW_SMOOTHS = 5, 6, 6
+_MOST_R_HAT, _MOST_DIVERGENCES = 1.12, 3
 # LOO can't tell two models apart within the first difference; and within the second, unless it is
-# two standard errors. A greater one may rest on a few rows, but those rows are real.
+# a standard error. A greater one may rest on a few rows, but those rows are real.
 _NO_DIFFERENCE, _CLEAR_DIFFERENCE = 4.0, 10.0
 
 
@@ -124,6 +125,7 @@ class _Search:
     most: int
     advance: Callable[[int], Any]
     column: str = ""
+    first: list[Candidate] = field(default_factory=list)
     scores: dict[Candidate, Score] = field(default_factory=dict)
 
     def _model(self, candidate: Candidate) -> Model:
@@ -144,8 +146,13 @@ class _Search:
                 found = checking.findings(Residuals.of(sampled.posterior, training), _PROPOSING)
             except (ValueError, ArithmeticError, np.linalg.LinAlgError) as error:
                 return Score(note=str(error))
-        if sampled.diagnostics.r_hat > 1.3 or not np.isfinite(elpd).all():
-            return Score(note="The sampler failed, or a row was impossible.")
+        if not np.isfinite(elpd).all():
+            return Score(note="A row is impossible under it.")
+        health = sampled.diagnostics
+        # A clean fit of it would take minutes, and so would that of any model built upon it.
+        is_hard = health.r_hat > _MOST_R_HAT or health.divergences > _MOST_DIVERGENCES
+        if is_hard and candidate not in self.first:
+            return Score(note="It is hard to sample.")
         kinds = (*checking.MOMENTS, "interaction")
         return Score(elpd, tuple(x.advice for x in found if x.check in kinds and "~" in x.advice))
 
@@ -175,7 +182,8 @@ class _Search:
         """Choose a form for the response, then terms; and again, until neither changes."""
         forms = self._forms(texts, family)
         start = Candidate(tuple(texts), "")
-        self.screen([_in_form(start, form) for form in forms])
+        self.first = [_in_form(start, form) for form in forms]
+        self.screen(self.first)
         if not np.isfinite(self.scores[self.best].total):
             raise ValueError(
                 f"No candidate could be fitted. {next(iter(self.scores.values())).note}"
@@ -192,17 +200,16 @@ class _Search:
     def _add_terms(self, limit: int) -> None:
         """Take the steps that the residuals propose, several at a time, while LOO improves."""
         tried: set[str] = set()
-        while len(self.scores) < max(limit, 2):
-            best, count = self.best, len(self.scores)
-            steps = _compatible([step for step in self.scores[best].steps if step not in tried])
+        while len(self.scores) < limit:
+            best = self.best
+            room = _MOST_NEW_SMOOTHS + _smooths(*self.first[0].formulas) - _smooths(*best.formulas)
+            steps = _compatible([x for x in self.scores[best].steps if x not in tried], room)
             if not steps:
                 return
             fewer = steps[: (len(steps) + 1) // 2]
             self.screen([self._changed(best, *each) for each in (steps, fewer)])
             if self.best == best:
                 tried.update(fewer)
-            if len(self.scores) == count == self.most:
-                return
 
     def _forms(self, texts: list[str], family: str | None) -> list[Candidate]:
         """Return each left side and family that suits the column, with any formula for zeros."""
@@ -266,14 +273,20 @@ class _Search:
         raise ValueError(f"None of the best candidates gave a clean fit. {notes[0]}")
 
 
-def _compatible(steps: list[str]) -> list[str]:
-    """Return the first few steps that don't replace a term that another has replaced."""
+def _smooths(*texts: str) -> int:
+    """Return how many smooths some formulas add, less those that they take away."""
+    terms = (part for each in texts for part in editing.summands(text.split(each)[1]))
+    return sum(1 if sign == "+" else -1 for sign, term in terms if term.startswith(("s(", "t2(")))
+
+
+def _compatible(steps: list[str], room: int) -> list[str]:
+    """Return the first few steps that replace no term twice, with ``room`` for so many smooths."""
     kept: list[str] = []
     gone: set[tuple[str, str]] = set()
     for step in steps:
         left, right = text.split(step)
         removed = {(left, term) for sign, term in editing.summands(right) if sign == "-"}
-        if step not in kept and gone.isdisjoint(removed):
+        if step not in kept and gone.isdisjoint(removed) and _smooths(*kept, step) <= room:
             kept.append(step)
             gone |= removed
     return kept[:_MOST_STEPS_AT_ONCE]
@@ -301,7 +314,7 @@ def _difference(score: Score, top: Score) -> tuple[float, float]:
 
 def _is_close(score: Score, top: Score) -> bool:
     difference, error = _difference(score, top)
-    return -difference < np.clip(2 * error, _NO_DIFFERENCE, _CLEAR_DIFFERENCE)
+    return -difference < np.clip(error, _NO_DIFFERENCE, _CLEAR_DIFFERENCE)
 
 
 def _table(scores: dict[Candidate, Score], chosen: Candidate) -> pd.DataFrame:
