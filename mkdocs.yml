@@ -18,6 +18,7 @@ nav:
   - predictions.md
   - effects.md
   - charts.md
+  - checking.md
   - comparison.md
   - sampling.md
   - warnings.md
