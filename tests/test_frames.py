@@ -217,3 +217,9 @@ def test_new_rows_in_another_coding_are_refused(growth, growth_fit):
 def test_spreadsheet_files_read_carelessly_name_their_cause(text, options, message):
     with pytest.raises(ValueError, match=message):
         sas.Model("y ~ x + f", pd.read_csv(io.StringIO(text), **options))
+
+
+def test_numbered_labels_are_a_factor():
+    status = np.resize(["1. Single", "2. Married", "3. Widowed"], 60)
+    data = pd.DataFrame({"y": np.random.default_rng(0).normal(size=60), "status": status})
+    assert "status[2. Married]" in brm("y ~ status", data, family="gaussian").summary().index

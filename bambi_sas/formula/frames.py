@@ -13,7 +13,8 @@ from bambi_sas import _messages
 
 # Such as 1,5 or <0.1 or 12 kg, but not a band such as 15-19.
 _NUMBER = r"\s*[<>≤≥~$€£(]?=?\s*[-+\u2212]?[$€£]?[.,]?\d[\d.,'\u2019\s]*(e[-+]?\d+)?\)?"
-_NUMBER_AS_TEXT = re.compile(rf"{_NUMBER}([%€$£*]|\s[^\d\s][^\s]{{0,7}})?\s*", re.IGNORECASE)
+# '2 kg' is a number with a unit, but '2. Married' is a numbered label.
+_NUMBER_AS_TEXT = re.compile(rf"{_NUMBER}([%€$£*]|(?<!\.)\s[^\d\s]\S{{0,7}})?\s*", re.IGNORECASE)
 _NUMBER_WITH_SUFFIX = re.compile(rf"{_NUMBER}([^\W\d]|[°/])[^\s]{{0,7}}\s*", re.IGNORECASE)
 # More levels than this, all like numbers, are measurements rather than codes such as '1st'.
 _MOST_CODES = 12
