@@ -120,7 +120,8 @@ def test_the_terms_are_rs(right, names):
         ("(1|g) + (x|g)", r"1\|g twice.*\(1\|g\) \+ \(0 \+ x\|g\)"),
         *((f"{name}(x)", "not (supported|modelled)") for name in ("me", "mi")),
         ("(1|gr(g, by=f))", "not supported"),
-        *((f"{name}(x)", r"write s\(x\)") for name in ("gp", "pb", "pbm", "cs")),
+        *((f"{name}(x)", r"write s\(x\)") for name in ("gp", "pb", "cs")),
+        ("pbm(x)", "monotone="),
         *((f"{name}(x, z)", r"write t2\(x, z\)") for name in ("te", "ti")),
         ("1|g", "needs brackets"),
         ("x + x**2", r"I\(x\*\*2\)"),
@@ -172,7 +173,7 @@ def test_an_empty_cell_is_named():
 
 @pytest.mark.parametrize(
     ("family", "hint"),
-    [("normal", "'gaussian'"), ("student", "family='t'"), ("negbinomial", "bambi.Model")],
+    [("normal", "'gaussian'"), ("student", "family='t'"), ("bernoulli", "bambi.Model")],
 )
 def test_other_names_of_families_point_to_the_right_place(family, hint):
     with pytest.raises(ValueError, match=hint):
