@@ -53,6 +53,12 @@ def test_rows_in_a_heavy_tail_are_not_called_outliers():
     assert list(table.advice) == ["family='sinhasinh'"]
 
 
+def test_no_advice_drops_a_label_that_other_rows_share():
+    data = DATA.assign(y=NOISE + 30 * (DATA.index == 1007)).set_axis(PERSON)
+    worst = brm("y ~ x", data, family="gaussian").check().iloc[0]
+    assert (worst.check, worst.advice) == ("outliers", "")
+
+
 def test_a_misfit_too_small_to_matter_is_not_reported_however_many_rows_show_it():
     x, noise = np.random.default_rng(2).normal(size=(2, 20_000))
     data = pd.DataFrame({"x": x, "y": noise * np.exp(0.04 * x)})

@@ -102,7 +102,9 @@ def _outliers(
     shown = [label if isinstance(label, int | str) else str(label) for label in labels.tolist()]
     size = f"{_messages.rows(len(labels))} up to {depth.max():.0f} SD out, which may be in error"
     where = f"index {_messages.listing(shown, _MOST_OUTLIERS)}"
-    return is_outlier, depth.max(), [Finding("outliers", where, size, f"drop={shown}", gain)]
+    # A label that other rows share would drop those too.
+    advice = f"drop={shown}" * residuals.has_unique_labels
+    return is_outlier, depth.max(), [Finding("outliers", where, size, advice, gain)]
 
 
 def _orthonormal(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:

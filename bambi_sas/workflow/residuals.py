@@ -43,6 +43,7 @@ class Residuals:
     clusters : Clusters, optional
     ends : ndarray, shape (2, 2)
         For the least response and the greatest: its value, and the model's share beyond it.
+    has_unique_labels : bool
     """
 
     design: Design
@@ -53,6 +54,7 @@ class Residuals:
     is_typical: np.ndarray
     clusters: Clusters | None
     ends: np.ndarray
+    has_unique_labels: bool
 
     @classmethod
     def of(cls, posterior: Posterior, training: Training) -> "Residuals":
@@ -81,9 +83,8 @@ class Residuals:
             training.source.iloc[rows[sample.rows]],
             calibration.clusters_of(design, frame),
         )
-        return cls(
-            design, frame, source, z, sample.weights, is_typical[sample.rows], clusters, ends
-        )
+        is_typical, is_unique = is_typical[sample.rows], training.frame.index.is_unique
+        return cls(design, frame, source, z, sample.weights, is_typical, clusters, ends, is_unique)
 
     @property
     def covariates(self) -> list[str]:
