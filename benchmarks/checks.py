@@ -5,7 +5,6 @@ sets, each with the response ``y`` and NGBoost's log score ``ngboost``.
 """
 
 import argparse
-import contextlib
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +26,13 @@ REAL = {
     ("AER", "HousePrices"): "price lotsize bedrooms bathrooms stories aircon prefer",
     ("AER", "CASchools"): "read income lunch english expenditure",
     ("modeldata", "concrete"): "compressive_strength cement water age blast_furnace_slag fly_ash",
+    ("MASS", "Cars93"): "Price Horsepower Weight Origin",
+    ("MASS", "whiteside"): "Gas Temp Insul",
+    ("DAAG", "ais"): "pcBfat ht wt sex",
+    ("AER", "TeachingRatings"): "students beauty age gender division",
+    ("carData", "Salaries"): "salary rank discipline sex",
+    ("carData", "UN"): "infantMortality ppgdp fertility pctUrban",
+    ("palmerpenguins", "penguins"): "body_mass_g flipper_length_mm bill_depth_mm species sex",
 }
 
 
@@ -124,8 +130,7 @@ def additive(data: pd.DataFrame) -> sas.Fit:
         recipes += [([f"{left} ~ {terms}", f"sigma ~ {x}"], "sinhasinh") for x in ("1", terms)]
     fits = []
     for formulas, family in recipes:
-        with contextlib.suppress(ValueError):
-            fits.append(brm(formulas, data, family, retries=False, chains=2, draws=500))
+        fits.append(brm(formulas, data, family, retries=False, chains=2, draws=500))
     return max(fits, key=lambda fit: fit.loo().elpd)
 
 
@@ -147,7 +152,9 @@ def held_out(options: argparse.Namespace) -> None:
             gaps = fit.log_score(data[is_held]) - np.asarray(scores)
             found[name] |= {f"less {peer}": gaps.mean(), f"SE ({peer})": gaps.sem()}
         chosen = fit.candidates.query("chosen").iloc[0]
-        print(name, chosen.formula, chosen.family, np.round(list(found[name].values()), 2))
+        print(
+            name, chosen.formula, chosen.family, [round(float(x), 2) for x in found[name].values()]
+        )
     show("Held-out log score of the search", found)
 
 

@@ -17,7 +17,7 @@ from bambi_sas.formula import editing, frames, namespace, text
 from bambi_sas.learning import masses
 from bambi_sas.response import left_side
 from bambi_sas.response.families import FAMILIES
-from bambi_sas.workflow import checking, crossval, updating
+from bambi_sas.workflow import checking, crossval, remedies, updating
 from bambi_sas.workflow.brm import fitted
 from bambi_sas.workflow.fit import Fit, contents_of
 from bambi_sas.workflow.residuals import Residuals
@@ -28,6 +28,7 @@ _SCREENING = {"chains": 2, "draws": 200, "tune": 120, "retries": False, "cores":
 _PROPOSING = checking.Strictness(0.25, 0.001)
 _MOST_STEPS_AT_ONCE, _MOST_FULL_FITS, _MOST_NEW_SMOOTHS = 5, 6, 6
 _MOST_R_HAT, _MOST_DIVERGENCES = 1.12, 3
+_MOST_SWEPT_ROWS, _MOST_SWEPT_COVARIATES = 1000, 8
 # LOO can't tell two models apart within the first difference; and within the second, unless it is
 # a standard error. A greater one may rest on a few rows, but those rows are real.
 _NO_DIFFERENCE, _CLEAR_DIFFERENCE = 4.0, 10.0
@@ -55,6 +56,7 @@ class Score(NamedTuple):
     elpd: Any = None
     steps: tuple[str, ...] = ()
     note: str = ""
+    sweeps: tuple[list[str], ...] = ()
 
     @property
     def total(self) -> float:
@@ -143,7 +145,8 @@ class _Search:
                 sampled, training, _ = contents_of(self._fit(candidate, **_SCREENING)[0])
                 assert training is not None
                 elpd = crossval.loo(sampled.posterior, training).elpd_i
-                found = checking.findings(Residuals.of(sampled.posterior, training), _PROPOSING)
+                residuals = Residuals.of(sampled.posterior, training)
+                found = checking.findings(residuals, _PROPOSING)
             except (ValueError, ArithmeticError, np.linalg.LinAlgError) as error:
                 return Score(note=str(error))
         if not np.isfinite(elpd).all():
@@ -154,7 +157,8 @@ class _Search:
         if is_hard and candidate not in self.first:
             return Score(note="It is hard to sample.")
         kinds = (*checking.MOMENTS, "interaction")
-        return Score(elpd, tuple(x.advice for x in found if x.check in kinds and "~" in x.advice))
+        steps = tuple(x.advice for x in found if x.check in kinds and "~" in x.advice)
+        return Score(elpd, steps, sweeps=_sweeps(residuals))
 
     def screen(self, candidates: list[Candidate]) -> None:
         """Score those that are new, as far as the limit allows."""
@@ -188,9 +192,13 @@ class _Search:
             raise ValueError(
                 f"No candidate could be fitted. {next(iter(self.scores.values())).note}"
             )
+        is_swept = False
         while len(self.scores) < self.most:
             count = len(self.scores)
             self._add_terms(self.most - min(len(forms) - 1, 3))
+            if not is_swept:
+                best, is_swept = self.best, True
+                self.screen([self._changed(best, *each) for each in self.scores[best].sweeps])
             # The forms that did best with fewer terms are the likeliest to overtake.
             order = sorted(forms, key=lambda x: -self.scores.get(_in_form(start, x), Score()).total)
             self.screen([_in_form(self.best, form) for form in order[:4]])
@@ -271,6 +279,24 @@ class _Search:
             scores[chosen] = scores[chosen]._replace(note=complaint)
         notes = [score.note for score in scores.values() if score.elpd is not None and score.note]
         raise ValueError(f"None of the best candidates gave a clean fit. {notes[0]}")
+
+
+def _sweeps(residuals: Residuals) -> tuple[list[str], ...]:
+    """Return the changes that make the location additive in smooths; and the scale too.
+
+    With few rows, bends that no one test can show may still add up.
+    """
+    design, columns = residuals.design, [residuals.frame[name] for name in residuals.covariates]
+    if design.rows > _MOST_SWEPT_ROWS or len(columns) > _MOST_SWEPT_COVARIATES:
+        return ()
+
+    def steps(moment: str, columns: list[pd.Series]) -> list[str]:
+        found = (remedies.for_trend(design, moment, x, x.nunique() > 10) for x in columns)
+        return [step for step in found if "~" in step and not step.endswith("k=40)")]
+
+    numbers = [x for x in columns if design.columns[str(x.name)].is_continuous]
+    location = steps("mean", [x for x in numbers if x.nunique() > 10])
+    return location, location + steps("spread", columns)
 
 
 def _smooths(*texts: str) -> int:
