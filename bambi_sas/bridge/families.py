@@ -204,9 +204,14 @@ def with_our_links(names: Mapping[str, Any]) -> dict[str, Any]:
     return {name: as_ours(x) if isinstance(x, bmb.Link) else x for name, x in names.items()}
 
 
+def as_asked(name: str) -> str:
+    """Return the name by which a family is asked for."""
+    return "beta" if name == INFLATED_BETA else name
+
+
 def as_bambis(name: str, links: Mapping[str, Link]) -> bmb.Family:
     """Return the family that a `Model` shows."""
-    name = "beta" if name == INFLATED_BETA else name
+    name = as_asked(name)
     family = stock(name)
     stated = {p: link for p, link in links.items() if p in FAMILIES[name].learnt}
     family.link = {

@@ -349,6 +349,11 @@ def _as_if_unweighted(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.concatenate([sign * np.sqrt(weights) * deviations for sign in (1, -1)], axis=-1)
 
 
+def take_keywords(options: dict[str, Any]) -> dict[str, Any]:
+    """Take the keywords of `Model` out of some options, and leave those of its ``fit``."""
+    return {name: options.pop(name) for name in KEYWORDS if name in options}
+
+
 def parts_of(model: Model) -> tuple[Design, Training | None]:
     """Return a model as it is now. Neither part ever changes."""
     if not isinstance(model, Model):

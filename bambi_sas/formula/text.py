@@ -24,3 +24,8 @@ def quote(name: str) -> str:
 def unquote(token: str) -> str:
     """Undo `quote`."""
     return token[1:-1].replace("``", "`") if token.startswith("`") else token
+
+
+def names_in(formulas: list[str]) -> set[str]:
+    """Return every name in some formulas, of columns and of functions alike."""
+    return {unquote(name) for each in formulas for name in NAME.findall(each)}

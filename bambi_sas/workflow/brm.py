@@ -7,7 +7,7 @@ from bambi_sas import _messages
 from bambi_sas.bridge import model as models
 from bambi_sas.bridge.families import FamilyLike
 from bambi_sas.bridge.formulas import FormulaLike
-from bambi_sas.bridge.model import KEYWORDS, Model
+from bambi_sas.bridge.model import Model
 from bambi_sas.storage.fits import Contents
 from bambi_sas.workflow.fit import Fit, fit_of
 
@@ -34,7 +34,7 @@ def brm(formula: FormulaLike, data: Any, family: FamilyLike = "sinhasinh", **opt
     --------
     >>> fit = brm(bf("log_ratio(p_age, age) ~ s(age) + sex", "sigma ~ sex"), data)  # doctest: +SKIP
     """
-    building = {name: options.pop(name) for name in KEYWORDS if name in options}
+    building = models.take_keywords(options)
     fit, complaint = fitted(Model(formula, data, family, **building), options)
     if complaint:
         _messages.warn(complaint)

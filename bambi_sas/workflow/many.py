@@ -74,7 +74,7 @@ def fit_many(
     outcomes = list(dict.fromkeys([outcomes] if isinstance(outcomes, str) else outcomes))
     if not outcomes or not all(isinstance(outcome, str) for outcome in outcomes):
         raise ValueError("outcomes must name at least one column, by strings.")
-    building = {name: options.pop(name) for name in KEYWORDS if name in options}
+    building = models.take_keywords(options)
     effort = {name: options.pop(name) for name in ("max_candidates",) * search if name in options}
     if options.get("inference_method", "nutpie") == "nutpie":
         fitting.nutpie_settings(options, KEYWORDS)
@@ -94,7 +94,7 @@ def fit_many(
     def prepare(outcome: str) -> Any:
         own = [f"{left_side.rename(left, _own_names(stand_in, outcome))} ~ {right}", *others]
         # Other outcomes' columns stay behind, unless the formulas name them.
-        named = {text.unquote(name) for each in own for name in text.NAME.findall(each)}
+        named = text.names_in(own)
         rows = [x.loc[:, x.columns.isin(named) | x.columns.isin(spare)] for x in copies]
         model = Model(formulas.unchecked(*own), rows if outcome in columns else copies, **building)
         settings = options | {

@@ -10,8 +10,8 @@ import pandas as pd
 
 from bambi_sas import _messages, _threads
 from bambi_sas._progress import progress
-from bambi_sas.bridge import formulas
-from bambi_sas.bridge.model import KEYWORDS, Model, parts_of
+from bambi_sas.bridge import families, formulas
+from bambi_sas.bridge.model import KEYWORDS, Model, parts_of, take_keywords
 from bambi_sas.engine import fitting
 from bambi_sas.formula import editing, frames, namespace, text
 from bambi_sas.learning import masses
@@ -101,11 +101,11 @@ def search(
     >>> fit = search("y ~ age + sex + (1|site)", data)  # doctest: +SKIP
     """
     _messages.require_whole("max_candidates", max_candidates, 1)
-    building = {name: options.pop(name) for name in KEYWORDS if name in options}
+    building = take_keywords(options)
     fitting.nutpie_settings(options, KEYWORDS)
     texts, scope = formulas.texts_of(formula), namespace.callers_scope()
     # Worker threads can't see the caller's own names.
-    names = {text.unquote(name) for each in texts for name in text.NAME.findall(each)}
+    names = text.names_in(texts)
     own = {name: scope[name] for name in names & scope.keys() if name not in namespace.FUNCTIONS}
     building["extra_namespace"] = own | dict(building.get("extra_namespace") or {})
     family = building.pop("family", None)
@@ -192,6 +192,8 @@ class _Search:
             raise ValueError(
                 f"No candidate could be fitted. {next(iter(self.scores.values())).note}"
             )
+        # The forms that did best with fewer terms are the likeliest to overtake.
+        order = sorted(forms, key=lambda x: -self.scores.get(_in_form(start, x), Score()).total)
         is_swept = False
         while len(self.scores) < self.most:
             count = len(self.scores)
@@ -199,8 +201,6 @@ class _Search:
             if not is_swept:
                 best, is_swept = self.best, True
                 self.screen([self._changed(best, *each) for each in self.scores[best].sweeps])
-            # The forms that did best with fewer terms are the likeliest to overtake.
-            order = sorted(forms, key=lambda x: -self.scores.get(_in_form(start, x), Score()).total)
             self.screen([_in_form(self.best, form) for form in order[:4]])
             if len(self.scores) == count:
                 return
@@ -241,7 +241,7 @@ class _Search:
             )
 
         if family and (FAMILIES[design.response.family].support[0] >= -1 or response.known_error):
-            return [form(".", updating.family_of(design))]
+            return [form(".", families.as_asked(design.response.family))]
         transforms, others = ["."], []
         if not response.helper and y.min() >= 0:
             transforms += ["log(.)" if y.min() > 0 or zeros else "log1p(.)", "sqrt(.)"]

@@ -7,21 +7,16 @@ from dataclasses import replace
 from typing import Any
 
 from bambi_sas.bridge import families, formulas
-from bambi_sas.bridge.model import KEYWORDS, Model, model_of, parts_of
+from bambi_sas.bridge.model import Model, model_of, parts_of, take_keywords
 from bambi_sas.bridge.priors import as_ours
 from bambi_sas.design import priors
 from bambi_sas.design.design import Design
 from bambi_sas.design.training import Training, require_rows
 from bambi_sas.formula import editing, frames
 from bambi_sas.learning import masses
-from bambi_sas.response.families import FAMILIES, INFLATED_BETA
+from bambi_sas.response.families import FAMILIES
 
 PARAMETERS = {*masses.PARAMETERS, *(name for x in FAMILIES.values() for name in x.learnt)} - {"mu"}
-
-
-def family_of(design: Design) -> str:
-    """Return the name by which its family is asked for."""
-    return "beta" if design.response.family == INFLATED_BETA else design.response.family
 
 
 def changed(texts: list[str], changes: Any, column: str) -> tuple[list[str], dict[str, Any]]:
@@ -53,8 +48,8 @@ def model_like(
         if unknown := sorted(dropped - set(labels)):
             raise ValueError(f"No row has the index label {unknown[0]}, which drop= names.")
         copies = [copy[~labels.isin(dropped)] for copy in copies]
-    given = {name: options.pop(name) for name in KEYWORDS if name in options}
-    building: dict[str, Any] = vars(design.options) | {"family": family_of(design)}
+    given = take_keywords(options)
+    building: dict[str, Any] = vars(design.options) | {"family": families.as_asked(response.family)}
     building["categorical"] = [
         name for name, column in design.columns.items() if column.is_category and name in copies[0]
     ]
