@@ -19,6 +19,8 @@ _TUNE = 500
 _STRAIGHTENED = "its funnels straightened"
 # How much shorter a retry's steps are, and how much longer its chains.
 _SHORTER, _LONGER = 2.5, 3
+# An acceptance rate of 0.99 may need steps so much shorter.
+_MUCH_SHORTER = 7
 # So few divergences are mended by running only their chains again, with steps so much shorter that
 # a path has twice as many.
 _FEW_DIVERGENCES, _A_LITTLE_SHORTER = 2, 1.6
@@ -123,7 +125,8 @@ class Attempt:
         room = most_steps / (stats["n_steps"].mean() * length)
         if health.divergences and room >= _SHORTER:
             options["max_step_size"] = np.median(stats["step_size"]) / _SHORTER
-            options["target_accept"] = max(options["target_accept"], 0.99)
+            if room >= _MUCH_SHORTER:
+                options["target_accept"] = max(options["target_accept"], 0.99)
             remedies.append("smaller steps")
         elif health.mixes_slowly and health.is_stalled and self.options["maxdepth"] < self.deepest:
             remedies.append("longer paths")
