@@ -43,9 +43,9 @@ def covariates(rng: np.random.Generator, rows: int) -> pd.DataFrame:
 
 
 def right(options: argparse.Namespace) -> None:
-    """Count the findings under five right models, and time the check."""
+    """Count the findings under six right models, and time the check."""
     rng, found = np.random.default_rng(options.seed), {}
-    for rows, runs in {50: 30, 500: 30, 5000: 15, 50_000: 3}.items():
+    for rows, runs in {50: 40, 500: 80, 5000: 20, 50_000: 3}.items():
         results = []
         for _ in range(runs):
             data, noise = covariates(rng, rows), rng.normal(size=rows)
@@ -56,6 +56,8 @@ def right(options: argparse.Namespace) -> None:
                 (["log(y) ~ x + w + g", "sigma ~ x"], "gaussian",
                  np.exp(line + noise * np.exp(data.x / 2 - 1))),
                 (["y ~ x + w + g"], "poisson", rng.poisson(np.exp(line))),
+                (["log(y) ~ x + w + g", "hu ~ g"], "gaussian",
+                 np.exp(line + noise) * (rng.random(rows) > 0.2 + 0.2 * (data.g == "a"))),
                 (["y ~ x + w + g + (1|id)"], "gaussian", line + own + noise),
             ):  # fmt: skip
                 table, seconds = timed(brm(formulas, data.assign(y=y), family).check)
@@ -153,9 +155,9 @@ def held_out(options: argparse.Namespace) -> None:
             found[name] |= {f"less {peer}": gaps.mean(), f"SE ({peer})": gaps.sem()}
         chosen = fit.candidates.query("chosen").iloc[0]
         print(
-            name, chosen.formula, chosen.family, [round(float(x), 2) for x in found[name].values()]
+            name, chosen.formula, chosen.family, [round(float(x), 3) for x in found[name].values()]
         )
-    show("Held-out log score of the search", found)
+    show("Held-out log score of the search", found, 3)
 
 
 if __name__ == "__main__":

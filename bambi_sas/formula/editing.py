@@ -1,7 +1,7 @@
 """Change formulas as text, as R's ``update`` does, so that they stay readable."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from bambi_sas.formula.expressions import STRING
 from bambi_sas.formula.text import NAME, QUOTED, split, unquote
@@ -50,16 +50,21 @@ def with_left(old: str, new: str, column: str) -> str:
     return old[: name.start()] + _filled(new, name[0]) + old[name.end() :]
 
 
+def sides(formulas: Sequence[str]) -> dict[str, str]:
+    """Return the right side of each formula but the first, by its parameter."""
+    return dict(map(split, formulas[1:]))
+
+
 def updated(
     formulas: list[str], change: str, column: str, parameters: Collection[str]
 ) -> list[str]:
     """Return a model's formulas after one change to the first, or to a parameter's."""
-    sides, (left, right) = dict(map(split, formulas[1:])), split(change)
+    others, (left, right) = sides(formulas), split(change)
     main_left, main_right = split(formulas[0])
     names = [name.strip() for name in left.split("+")]
     if all(name in parameters and name != column for name in names):
-        sides |= {name: with_right(sides.get(name, "1"), right) for name in names}
+        others |= {name: with_right(others.get(name, "1"), right) for name in names}
     else:
         main_left = with_left(main_left, "." if left == "mu" != column else left, column)
         main_right = with_right(main_right, right)
-    return [f"{name} ~ {terms}" for name, terms in ((main_left, main_right), *sides.items())]
+    return [f"{name} ~ {terms}" for name, terms in ((main_left, main_right), *others.items())]

@@ -17,7 +17,7 @@ from bambi_sas import _messages, _threads
 from bambi_sas.formula.text import quote
 from bambi_sas.response.survey import Clusters
 from bambi_sas.workflow import remedies
-from bambi_sas.workflow.residuals import Residuals
+from bambi_sas.workflow.residuals import Residuals, covariates_of
 
 MOMENTS = ("mean", "spread", "skew", "tails")
 # Beyond this a residual is taken for this, so that no few rows make a trend.
@@ -68,6 +68,7 @@ def findings(residuals: Residuals, strictness: Strictness = REPORTING) -> list[F
     """Return the misfits, worst first."""
     with _threads.serial_blas(), np.errstate(all="ignore"):
         found: list[Finding] = []
+        residuals, zeros = residuals.parts()
         is_outlier, depth, outliers = _outliers(residuals, strictness)
         is_used = residuals.is_typical & ~is_outlier
         if is_used.sum() >= _LEAST_ROWS and np.ptp(residuals.z[is_used]):
@@ -78,6 +79,8 @@ def findings(residuals: Residuals, strictness: Strictness = REPORTING) -> list[F
             # A trend in skew or tails says where the shape is wrong, which is more use.
             said = {x.advice for x in found if x.advice}
             found += [x for x in tests.shape(depth < _GROSS) if x.advice not in said]
+        if zeros and zeros.is_typical.sum() >= _LEAST_ROWS and np.ptp(zeros.z):
+            found += _Tests.of(zeros, zeros.is_typical, strictness).zeros()
     # Rows that a wrong spread or shape would explain are not to be dropped.
     if depth >= _GROSS or not any(x.check in (*MOMENTS[1:], "shape") for x in found):
         found += outliers
@@ -89,6 +92,8 @@ def _outliers(
 ) -> tuple[np.ndarray, float, list[Finding]]:
     """Return which few rows lie far out, the farthest one's distance in SDs, and their finding."""
     z, rows = residuals.z, residuals.design.rows
+    if not residuals.is_typical.any():
+        return residuals.is_typical, 0, []
     low, middle, high = np.quantile(z[residuals.is_typical], [0.1, 0.5, 0.9])
     # An outlier widens its own model. The other rows' spread shows by how much, but roughly.
     unit = min(1.0, (high - low) / 2.563 * (1 + 2 / np.sqrt(len(z))))
@@ -163,7 +168,7 @@ class _Tests:
         z = _centred(residuals.z[rows, None].clip(-8, 8), weights)[:, 0]
         bases = {
             name: _basis(residuals.frame[name].iloc[rows], columns[name].is_continuous, weights)
-            for name in residuals.covariates[:_MOST_COVARIATES]
+            for name in covariates_of(residuals.design)[:_MOST_COVARIATES]
         }
         clusters = residuals.clusters and residuals.clusters._replace(
             codes=residuals.clusters.codes[rows]
@@ -214,14 +219,9 @@ class _Tests:
 
     def trends(self) -> Iterator[Finding]:
         """Yield trends and interactions, each given those before it, so that none is an echo."""
-        columns = self.residuals.design.columns
         powers = self.z.clip(-_CLIP, _CLIP)[:, None] ** np.arange(1, 5)
         scores = list(_centred(powers, self.weights).T.copy())
-        trends = [
-            _Trend(k, (name,), basis, 1 if columns[name].is_continuous else basis.shape[1])
-            for k in range(len(scores))
-            for name, basis in self.bases.items()
-        ]
+        trends = [self._trend(k, name) for k in range(len(scores)) for name in self.bases]
         limits = {1: self.strictness.chance / max(len(trends), 1)}
         trends += (pairs := list(self._interactions()))
         limits[2] = self.strictness.chance / 2 / max(len(pairs), 1)
@@ -242,6 +242,23 @@ class _Tests:
                 # A miss in the mean would pass for one in the other moments too.
                 again = _centred(rest.clip(-_CLIP, _CLIP)[:, None] ** np.arange(1, 5), self.weights)
                 scores[1:] = list(again.T.copy())[1:]
+
+    def zeros(self) -> Iterator[Finding]:
+        """Yield the strongest trend in Pearson's residuals of being zero."""
+        limit = self.strictness.chance / 2 / max(len(self.bases), 1)
+        found = [(*self._judged(self._trend(0, name), self.z, limit), name) for name in self.bases]
+        gain, is_curved, name = max(found, default=(0.0, False, ""))
+        if gain >= self.strictness.gain:
+            fitted = self.z - self._without(self.bases[name], self.z)
+            chance, values = self.residuals.zero[self.rows], self.residuals.frame[name]
+            errors = fitted * np.sqrt(chance * (1 - chance))
+            size = f"their share is off by up to {100 * np.quantile(abs(errors), 0.98):.0f} points"
+            advice = remedies.for_trend(self.residuals.design, "zeros", values, is_curved)
+            yield Finding("zeros", name, size, advice, gain)
+
+    def _trend(self, moment: int, name: str) -> _Trend:
+        basis, is_number = self.bases[name], self.residuals.design.columns[name].is_continuous
+        return _Trend(moment, (name,), basis, 1 if is_number else basis.shape[1])
 
     def _judged(self, trend: _Trend, scores: np.ndarray, limit: float) -> tuple[float, bool]:
         """Return a trend's gain, or 0 if chance explains it; and whether it is curved."""

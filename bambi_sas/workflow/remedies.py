@@ -12,7 +12,7 @@ _MEANINGS = {"spread": "scale", "skew": "skew", "tails": "tails"}
 
 def _terms(design: Design, parameter: str) -> list[str]:
     """Return a parameter's terms as they were typed."""
-    sides = dict(map(text.split, design.formulas[1:])) | {"mu": text.split(design.formulas[0])[1]}
+    sides = editing.sides(design.formulas) | {"mu": text.split(design.formulas[0])[1]}
     return [term for sign, term in editing.summands(sides.get(parameter, "1")) if sign == "+"]
 
 
@@ -45,13 +45,14 @@ def _has_lone_values(values: pd.Series) -> bool:
 
 
 def for_trend(design: Design, moment: str, values: pd.Series, is_curved: bool) -> str:
-    """Return the change that lets the mean, spread, skew or tails follow a covariate."""
+    """Return the change that lets the mean, spread, skew, tails or zeros follow a covariate."""
     column = str(values.name)
     roles, name = design.family.learnt, quote(column)
     parameters = [
         n for n, role in roles.items() if role.meaning == _MEANINGS.get(moment, "location")
     ]
     parameters += list(roles)[1:2] if moment == "spread" else []
+    parameters = [design.response.zeros] if moment == "zeros" else parameters
     if not parameters or (moment == "spread" and design.response.known_error):
         return another_family(design)
     parameter, own = parameters[0], _curves(design, parameters[0], name)

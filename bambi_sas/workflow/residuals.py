@@ -1,10 +1,11 @@
 """The residuals that `checking` examines: of a bounded sample of the rows, under a few draws."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from scipy import special as scipy_special
 
 from bambi_sas.design.design import Design
 from bambi_sas.design.training import Training
@@ -44,6 +45,8 @@ class Residuals:
     ends : ndarray, shape (2, 2)
         For the least response and the greatest: its value, and the model's share beyond it.
     has_unique_labels : bool
+    zero : ndarray, shape (rows,)
+        The chance of a zero, if the model has a part for zeros and no value lies below them.
     """
 
     design: Design
@@ -55,6 +58,7 @@ class Residuals:
     clusters: Clusters | None
     ends: np.ndarray
     has_unique_labels: bool
+    zero: np.ndarray
 
     @classmethod
     def of(cls, posterior: Posterior, training: Training) -> "Residuals":
@@ -62,12 +66,13 @@ class Residuals:
         design, whole = posterior.design, training.observed
         rows, is_typical = _chosen(training)
         frame, observed = training.frame.iloc[rows], whole[rows]
-        limits = np.array([whole.low.min(), whole.high.max()])
+        recording = design.response.recording
+        limits = np.array([whole.low.min(), whole.high.max(), recording.edge_above(0)])
         scores = quantities.limit_scores(observed)
 
         def compute(batch: RowBatch) -> np.ndarray:
-            low, high = (batch.predictive.true_score(np.full((1, 1), end)) for end in limits)
-            beyond = (special.cdf(z).mean(axis=1, keepdims=True) for z in (low, -high))
+            low, high, zero = (batch.predictive.true_score(np.full((1, 1), x)) for x in limits)
+            beyond = (special.cdf(z).mean(axis=1, keepdims=True) for z in (low, -high, zero))
             return np.hstack([scores(batch), *beyond])
 
         draws = int(np.clip(_WORK / len(rows), posterior.shape[0], 100))
@@ -77,21 +82,30 @@ class Residuals:
             weights = np.ceil(weights * _MOST_ROWS / weights.sum())
         sample = calibration.Sample.of(found[:, :2], weights)
         frame, z = frame.iloc[sample.rows], np.nan_to_num(sample.z, posinf=40, neginf=-40)
-        shares = np.average(found[is_typical, 2:], axis=0, weights=weights[is_typical])
+        shares = np.average(found[is_typical, 2:4], axis=0, weights=weights[is_typical])
         ends = np.column_stack([[whole.values.min(), whole.values.max()], shares])
         source, clusters = (
             training.source.iloc[rows[sample.rows]],
             calibration.clusters_of(design, frame),
         )
         is_typical, is_unique = is_typical[sample.rows], training.frame.index.is_unique
-        return cls(design, frame, source, z, sample.weights, is_typical, clusters, ends, is_unique)
+        zero = found[sample.rows, 4] * (design.response.has_hurdle and recording.floor == 0)
+        return cls(
+            design, frame, source, z, sample.weights, is_typical, clusters, ends, is_unique, zero
+        )
 
-    @property
-    def covariates(self) -> list[str]:
-        """The predictors, but for those that only name groups or give a known value."""
-        design = self.design
-        named = {name for t in design.terms if t.fixed is None for name in t.plan.variables}
-        return [n for n in design.predictors if n in named and not design.columns[n].is_only_group]
+    def parts(self) -> tuple["Residuals", "Residuals | None"]:
+        """Return those of the rows above zero, given that they are; and Pearson's of being zero.
+
+        Together, each would dilute the other, and be put down to the wrong parameter.
+        """
+        if not self.zero.any():
+            return self, None
+        log_above = scipy_special.log_ndtr(-self.z) - np.log1p(-self.zero)
+        is_zero = log_above >= 0
+        z = np.where(is_zero, 0, -scipy_special.ndtri_exp(np.minimum(log_above, -1e-12)))
+        pearson = (is_zero - self.zero) / np.sqrt(self.zero * (1 - self.zero) + 1e-3)
+        return replace(self, z=z, is_typical=self.is_typical & ~is_zero), replace(self, z=pearson)
 
     @property
     def unused(self) -> list[str]:
@@ -111,6 +125,12 @@ class Residuals:
                 if _LEAST_GROUPS <= len(levels) <= 0.9 * len(codes):
                     found[name] = codes
         return found
+
+
+def covariates_of(design: Design) -> list[str]:
+    """Return the predictors, but for those that only name groups or give a known value."""
+    named = {name for t in design.terms if t.fixed is None for name in t.plan.variables}
+    return [n for n in design.predictors if n in named and not design.columns[n].is_only_group]
 
 
 def _chosen(training: Training) -> tuple[np.ndarray, np.ndarray]:

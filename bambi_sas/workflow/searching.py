@@ -12,6 +12,8 @@ from bambi_sas import _messages, _threads
 from bambi_sas._progress import progress
 from bambi_sas.bridge import families, formulas
 from bambi_sas.bridge.model import KEYWORDS, Model, parts_of, take_keywords
+from bambi_sas.design.design import Design
+from bambi_sas.design.training import Training
 from bambi_sas.engine import fitting
 from bambi_sas.formula import editing, frames, namespace, text
 from bambi_sas.learning import masses
@@ -20,7 +22,7 @@ from bambi_sas.response.families import FAMILIES
 from bambi_sas.workflow import checking, crossval, remedies, updating
 from bambi_sas.workflow.brm import fitted
 from bambi_sas.workflow.fit import Fit, contents_of
-from bambi_sas.workflow.residuals import Residuals
+from bambi_sas.workflow.residuals import Residuals, covariates_of
 
 # A run this short ranks models as a full one would, in a third of the time.
 _SCREENING = {"chains": 2, "draws": 200, "tune": 120, "retries": False, "cores": 1}
@@ -56,7 +58,6 @@ class Score(NamedTuple):
     elpd: Any = None
     steps: tuple[str, ...] = ()
     note: str = ""
-    sweeps: tuple[list[str], ...] = ()
 
     @property
     def total(self) -> float:
@@ -156,9 +157,9 @@ class _Search:
         is_hard = health.r_hat > _MOST_R_HAT or health.divergences > _MOST_DIVERGENCES
         if is_hard and candidate not in self.first:
             return Score(note="It is hard to sample.")
-        kinds = (*checking.MOMENTS, "interaction")
+        kinds = (*checking.MOMENTS, "interaction", "zeros")
         steps = tuple(x.advice for x in found if x.check in kinds and "~" in x.advice)
-        return Score(elpd, steps, sweeps=_sweeps(residuals))
+        return Score(elpd, steps)
 
     def screen(self, candidates: list[Candidate]) -> None:
         """Score those that are new, as far as the limit allows."""
@@ -200,7 +201,9 @@ class _Search:
             self._add_terms(self.most - min(len(forms) - 1, 3))
             if not is_swept:
                 best, is_swept = self.best, True
-                self.screen([self._changed(best, *each) for each in self.scores[best].sweeps])
+                with _messages.collecting():
+                    sweeps = _sweeps(*parts_of(self._model(best)))
+                self.screen([self._changed(best, *each) for each in sweeps])
             self.screen([_in_form(self.best, form) for form in order[:4]])
             if len(self.scores) == count:
                 return
@@ -263,9 +266,13 @@ class _Search:
 
     def winner(self) -> Fit:
         """Fit the simplest model that LOO can't tell from the best, of those that are clean."""
-        scores = dict(self.scores)
+        scores, most_smooths = dict(self.scores), np.inf
         for _ in range(_MOST_FULL_FITS):
-            usable = {x: score for x, score in scores.items() if not score.note}
+            usable = {
+                x: score
+                for x, score in scores.items()
+                if not score.note and (_smooths(*x.formulas) <= most_smooths or x in self.first)
+            }
             if not usable:
                 break
             top = max(usable.values(), key=lambda score: score.total)
@@ -277,16 +284,19 @@ class _Search:
                 fit.candidates = _table(scores, chosen)
                 return fit
             scores[chosen] = scores[chosen]._replace(note=complaint)
+            # Its likes would fail alike, and as slowly.
+            most_smooths = _smooths(*chosen.formulas) * 2 // 3
         notes = [score.note for score in scores.values() if score.elpd is not None and score.note]
         raise ValueError(f"None of the best candidates gave a clean fit. {notes[0]}")
 
 
-def _sweeps(residuals: Residuals) -> tuple[list[str], ...]:
+def _sweeps(design: Design, training: Training | None) -> tuple[list[str], ...]:
     """Return the changes that make the location additive in smooths; and the scale too.
 
     With few rows, bends that no one test can show may still add up.
     """
-    design, columns = residuals.design, [residuals.frame[name] for name in residuals.covariates]
+    assert training is not None
+    columns = [training.frame[name] for name in covariates_of(design)]
     if design.rows > _MOST_SWEPT_ROWS or len(columns) > _MOST_SWEPT_COVARIATES:
         return ()
 
@@ -320,7 +330,7 @@ def _compatible(steps: list[str], room: int) -> list[str]:
 
 def _in_form(terms: Candidate, form: Candidate) -> Candidate:
     """Return one candidate's terms with another's left side, family and formulas for zeros."""
-    sides = dict(map(text.split, terms.formulas[1:]))
+    sides = editing.sides(terms.formulas)
     own = list(FAMILIES[form.family].learnt)
     if terms.family:
         # The second parameter is each family's scale or precision.
@@ -328,7 +338,7 @@ def _in_form(terms: Candidate, form: Candidate) -> Candidate:
         renamed = dict(zip(names[1:2], own[1:2], strict=False))
         sides = {renamed.get(name, name): right for name, right in sides.items()}
         sides = {name: right for name, right in sides.items() if name in own}
-    sides = dict(map(text.split, form.formulas[1:])) | sides
+    sides = editing.sides(form.formulas) | sides
     main = f"{form.formulas[0]} ~ {text.split(terms.formulas[0])[1]}"
     return Candidate((main, *(f"{name} ~ {right}" for name, right in sides.items())), form.family)
 
