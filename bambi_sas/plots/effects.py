@@ -11,7 +11,7 @@ from matplotlib.ticker import PercentFormatter
 from bambi_sas.plots import canvas, grid
 from bambi_sas.plots.subject import Subject
 from bambi_sas.posterior import quantities, tables
-from bambi_sas.workflow.fit import Fit
+from bambi_sas.workflow.fit import AsNew, Fit
 
 _PROBS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 
@@ -26,6 +26,7 @@ def plot_effects(
     probs: Sequence[float] = _PROBS,
     ci_prob: float = 0.95,
     new_groups: str = "error",
+    as_new: AsNew = None,
     ax: Axes | None = None,
 ) -> Figure:
     """Draw a variable's effect on each centile of the population, beside its effect on the mean.
@@ -33,7 +34,7 @@ def plot_effects(
     Parameters
     ----------
     fit : Fit
-    variable, data, by, ratio, ci_prob, new_groups
+    variable, data, by, ratio, ci_prob, new_groups, as_new
         As in `Fit.effects`. Each contrast, and each level of ``by``, has a panel.
     probs : sequence of float
     ax : matplotlib.axes.Axes, optional
@@ -46,12 +47,14 @@ def plot_effects(
         raise ValueError(f"plot_effects needs a Fit, as brm() gives, not {type(fit).__name__}.")
     shares = np.unique(quantities.shares_and_scores(probs, None)[1])
     of, response = ["mean", *shares.tolist()], Subject.of(fit).design.response.column
-    table = fit.effects(variable, data, of, by, ratio, ci_prob=ci_prob, new_groups=new_groups)
+    table = fit.effects(
+        variable, data, of, by, ratio, ci_prob=ci_prob, new_groups=new_groups, as_new=as_new
+    )
     name = variable if isinstance(variable, str) else next(iter(variable))
     summaries = table[list(tables.SUMMARY)].to_numpy().reshape(-1, len(of), 3)
 
     figure, panels = canvas.panels(len(summaries), ax, height=2.9, sharex=True, sharey=True)
-    rows = table.iloc[:: len(of), :-4].to_dict("records")
+    rows = table.loc[:, :"contrast"].iloc[:: len(of)].to_dict("records")
     for panel, found, row in zip(panels, summaries, rows, strict=True):
         panel.axhline(float(ratio), color="black", linewidth=0.6)
         style: dict[str, Any] = {"color": canvas.COLOURS[0], "linewidth": 1.8}

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from scipy import special, stats
 
 from bambi_sas.plots import canvas
-from bambi_sas.workflow.fit import Fit, residual_sample
+from bambi_sas.workflow.fit import AsNew, Fit, residual_sample
 
 # Where the band's design effect is found.
 _SCORES = np.linspace(-3, 3, 7)
@@ -21,6 +21,7 @@ def plot_worm(
     data: Any = None,
     bands: int = 4,
     new_groups: str = "error",
+    as_new: AsNew = None,
     ax: Axes | None = None,
 ) -> Figure:
     """Draw detrended QQ plots of the z-scores, with the band that holds 95% of points by chance.
@@ -36,7 +37,7 @@ def plot_worm(
     data : DataFrame, optional
         By default, the training rows.
     bands : int, default 4
-    new_groups : str, default "error"
+    new_groups, as_new
         As in `Fit`.
     ax : matplotlib.axes.Axes, optional
 
@@ -44,7 +45,7 @@ def plot_worm(
     -------
     matplotlib.figure.Figure
     """
-    sample, labels = residual_sample(fit, data, by, bands, new_groups)
+    sample, labels = residual_sample(fit, data, by, bands, new_groups, as_new)
     subsets = {"": sample} if labels is None else sample.by_band(labels)
     figure, panels = canvas.panels(len(subsets), ax, height=2.7, sharex=True, sharey=True)
     for panel, (title, part) in zip(panels, subsets.items(), strict=True):

@@ -1,6 +1,7 @@
 """Averages over a population, and how they change when one variable is set otherwise."""
 
 import itertools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -18,8 +19,9 @@ from bambi_sas.posterior import averages, imputations, population, predictors, q
 from bambi_sas.posterior.averages import Population
 from bambi_sas.posterior.posterior import Posterior
 from bambi_sas.workflow import evaluation
+from bambi_sas.workflow.visits import Asked
 
-_MOST_CELLS = 2_000
+_MOST_CELLS, _MOST_PAIRS = 2_000, 10_000
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,12 @@ class Request:
 
     @classmethod
     def of_copies(
-        cls, posterior: Posterior, read: list[pd.DataFrame], cells: list[Any], *options: Any
+        cls, read: list[Asked], cells: list[pd.DataFrame], of: Any, *options: Any
     ) -> "Request":
         """Make it from the rows and the cells of one frame, or of each imputation."""
-        sources = np.repeat(np.arange(len(read)), [len(frame) for frame in read])
-        return cls(posterior, pd.concat(read), pd.concat(cells), sources, *options)
+        sources = np.repeat(np.arange(len(read)), [len(each.frame) for each in read])
+        frame, (posterior, _, new_groups, _) = pd.concat([each.frame for each in read]), read[0]
+        return cls(posterior, frame, pd.concat(cells), sources, of, new_groups, *options)
 
     def draws(
         self, frames: list[pd.DataFrame], is_smooth: bool = False
@@ -82,12 +85,23 @@ class Request:
                 advance(1)
         return posterior, labels, found
 
+    def groups(self, frames: list[pd.DataFrame]) -> dict[str, str]:
+        """Return the column that says which groups the answer is for, if the model has any."""
+        design, said = self.posterior.design, []
+        scope = design.scope(pd.concat([frames[0], *(each[:1] for each in frames[1:])]))
+        for name, factor in design.groupings.items():
+            at = factor.positions(factor.groups(scope)[1] if factor.is_in(scope) else [""])
+            kinds = np.unique(np.where(at >= 0, "known", self.new_groups))
+            said.append(f"{name}: {' and '.join(kinds)}")
+        return {"groups": "; ".join(said)} if said else {}
+
     def result(
         self,
         posterior: Posterior,
         cells: pd.DataFrame,
         values: np.ndarray,
         contrasts: list[str] | None,
+        groups: dict[str, str],
     ) -> Any:
         """Return the table, or the draws, of values by cell, contrast, quantity and draw."""
         wanted = averages.checked(self.of)
@@ -98,13 +112,18 @@ class Request:
         is_finite = np.isfinite(limits if self.summary else values).all(axis=(0, 1, 3))
         _warn_of_infinities(posterior.design.response.column, names[~is_finite].tolist())
         inner = ({} if contrasts is None else {"contrast": contrasts}) | {"of": names}
-        cells = cells.rename(columns={name: f"{name}_input" for name in (*inner, *tables.SUMMARY)})
+        thresholds = np.array([getattr(each, "threshold", np.nan) for each in wanted])
+        beside = {"t": thresholds} if np.isfinite(thresholds).any() else {}
+        ours = (*inner, *beside, *groups, *tables.SUMMARY)
+        cells = cells.rename(columns={name: f"{name}_input" for name in ours})
         if not self.summary:
             array = posterior.labelled(
                 values if contrasts else values[:, 0], range(len(values)), **inner
             )
             array = array.rename(__obs__="cell").assign_coords(
                 {name: ("cell", np.asarray(cells[name])) for name in cells}
+                | {name: ("of", x) for name, x in beside.items()}
+                | groups
             )
             if len(cells.columns) == 1:
                 return array.swap_dims(cell=cells.columns[0]).drop_vars("cell")
@@ -115,6 +134,7 @@ class Request:
         table = cells.iloc[grid[0]].reset_index(drop=True)
         for level, (name, choices) in enumerate(inner.items(), start=1):
             table = table.assign(**{name: np.array(choices, dtype=object)[grid[level]]})
+        table = table.assign(**{name: x[grid[len(inner)]] for name, x in beside.items()}, **groups)
         return table.assign(**dict(zip(tables.SUMMARY, limits.reshape(-1, 3).T, strict=True)))
 
 
@@ -144,7 +164,7 @@ def copies_of(design: Design, data: Any) -> list[pd.DataFrame]:
 
 def averaged(request: Request) -> Any:
     """Return `Fit.averages`."""
-    return request.result(*request.draws([request.frame]), None)
+    return request.result(*request.draws([request.frame]), None, request.groups([request.frame]))
 
 
 def settings_of(design: Design, variable: Any) -> tuple[str, list[Any] | None]:
@@ -179,11 +199,12 @@ def settings_of(design: Design, variable: Any) -> tuple[str, list[Any] | None]:
     return name, list(values)
 
 
-def changed(request: Request, variable: Any, ratio: bool) -> Any:
+def changed(request: Request, variable: Any, ratio: bool, pairwise: bool) -> Any:
     """Return `Fit.effects`."""
     design, frame = request.posterior.design, request.frame
     name, values = settings_of(design, variable)
     _require_no_copies(design, frame, name)
+    before, after = _pairs(name, values, pairwise, request.cells)
     if values is None:
         step = _step(design, frame, name)
         frames = _either_side(frame, name, step)
@@ -197,17 +218,39 @@ def changed(request: Request, variable: Any, ratio: bool) -> Any:
             each.assign(**{name: value}) for each, value in zip(frames, checked[name], strict=True)
         ]
         texts = [f"{value:g}" if isinstance(value, float) else str(value) for value in values]
-        contrasts = [f"{text} {'/' if ratio else '-'} {texts[0]}" for text in texts[1:]]
+        sign = "/" if ratio else "-"
+        contrasts = [f"{texts[j]} {sign} {texts[i]}" for i, j in zip(before, after, strict=True)]
     for each in frames:
         design.response.check_covariates(each)
     posterior, cells, found = request.draws(frames, is_smooth=values is None)
+    old, new = found[:, before], found[:, after]
     with np.errstate(all="ignore"):
-        change = found[:, 1:] / found[:, :1] if ratio else found[:, 1:] - found[:, :1]
+        change = new / old if ratio else new - old
         if values is None:
             change = change ** (0.5 / step) if ratio else change / (2 * step)
     # A difference of two moments that don't exist is no number either.
-    change = np.where(np.isinf(found[:, 1:]) | np.isinf(found[:, :1]), np.inf, change)
-    return request.result(posterior, cells, change, contrasts)
+    change = np.where(np.isinf(old) | np.isinf(new), np.inf, change)
+    return request.result(posterior, cells, change, contrasts, request.groups(frames))
+
+
+def _pairs(
+    name: str, values: list[Any] | None, pairwise: bool, cells: pd.DataFrame
+) -> tuple[Any, Any]:
+    """Return the positions of the first and of the second value of each comparison."""
+    if not pairwise:
+        later = np.arange(1, 2 if values is None else len(values))
+        return 0 * later, later
+    if values is None:
+        raise ValueError(
+            f"Column {name!r} is a number, which has a slope and no pairs. Name some values, as "
+            f"in effects({{{name!r}: [a, b, c]}}, pairwise=True)."
+        )
+    if (count := len(evaluation.split(cells)[1]) * math.comb(len(values), 2)) > _MOST_PAIRS:
+        raise ValueError(
+            f"That is {count:,} comparisons; the limit is {_MOST_PAIRS:,}. Name fewer values, as "
+            f"in effects({{{name!r}: [a, b, c]}}, pairwise=True)."
+        )
+    return np.triu_indices(len(values), 1)
 
 
 def _require_no_copies(design: Design, frame: pd.DataFrame, name: str) -> None:

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from bambi_sas.workflow.effects import Request
 
 type Names = str | Iterable[str] | None
+type AsNew = Names | bool
 
 
 class Fit:
@@ -56,6 +57,8 @@ class Fit:
     - ``new_groups``: what to do with a group that the fit has not seen, or whose column is absent.
       "error" refuses it, "population" integrates its effects out, "typical" sets them to zero, and
       "sample" draws them.
+    - ``as_new``: factors, such as ``["Subject"]``, or True for all, whose known groups are taken as
+      unseen too. They get the population's answer, unless ``new_groups`` says otherwise.
     - ``given``: other rows of the same people, with their responses. The answer is conditional on
       them, and on no training row.
 
@@ -116,13 +119,15 @@ class Fit:
     def _rows(self, data: Any, new_groups: str, need: str) -> pd.DataFrame:
         return self._asked(data, new_groups, need).frame
 
-    def _asked(self, data: Any, new_groups: str, need: str, given: Any = None) -> Asked:
+    def _asked(
+        self, data: Any, new_groups: str, need: str, as_new: AsNew = None, given: Any = None
+    ) -> Asked:
         if data is None and self._training and self._training.imputations:
             _messages.warn(
                 "These are the rows of the first imputation. For others, pass them as data; "
                 "averages(), effects() and loo() use them all."
             )
-        return visits.asked(self._posterior, self._training, data, new_groups, need, given)
+        return visits.asked(self._posterior, self._training, data, new_groups, need, given, as_new)
 
     def _columns(self, names: Names, data: Any, frame: pd.DataFrame) -> pd.DataFrame:
         """Return any columns, used by the model or not, for the rows of ``frame``."""
@@ -168,6 +173,7 @@ class Fit:
         summary: bool = True,
         ci_prob: float = 0.95,
         new_groups: str = "error",
+        as_new: AsNew = None,
     ) -> Any:
         """Give the family's parameters, on the model's scale.
 
@@ -176,7 +182,7 @@ class Fit:
         pandas.DataFrame or xarray.Dataset
             A table with a row for each input row and ``param``.
         """
-        asked = self._asked(data, new_groups, "parameters")
+        asked = self._asked(data, new_groups, "parameters", as_new)
         quantity = quantities.parameters(self._design)
         found = self._result(asked, quantity, summary, ci_prob, param=list(self._design.roles))
         return found if summary else found.to_dataset("param")
@@ -190,6 +196,7 @@ class Fit:
         summary: bool = True,
         ci_prob: float = 0.95,
         new_groups: str = "error",
+        as_new: AsNew = None,
         given: Any = None,
     ) -> Any:
         """Give the responses below which the shares ``probs`` lie, or whose z-scores are ``z``.
@@ -200,7 +207,7 @@ class Fit:
             A table with a row for each input row and ``prob``, or ``z``.
         """
         name, labels, scores = quantities.shares_and_scores(probs, z)
-        asked = self._asked(data, new_groups, "response", given)
+        asked = self._asked(data, new_groups, "response", as_new, given)
         return self._result(asked, quantities.centiles(scores), summary, ci_prob, **{name: labels})
 
     def chart(
@@ -210,6 +217,7 @@ class Fit:
         *,
         z: float | Sequence[float] | None = None,
         new_groups: str = "error",
+        as_new: AsNew = None,
     ) -> pd.DataFrame:
         """Give a reference table, ready for ``to_csv``.
 
@@ -221,8 +229,8 @@ class Fit:
             parameters' largest error. They are empty where that is above 0.1.
         """
         lines = quantities.shares_and_scores(probs, z)
-        frame = self._rows(grid, new_groups, "response")
-        found = posterior.charts.columns(self._posterior, frame, new_groups, *lines)
+        own, frame, choice, _ = self._asked(grid, new_groups, "response", as_new)
+        found = posterior.charts.columns(own, frame, choice, *lines)
         given = kept_rows(self._design, frames.as_pandas(grid), frame.columns)
         return given.rename(columns={name: f"{name}_input" for name in found}).assign(**found)
 
@@ -233,6 +241,7 @@ class Fit:
         summary: bool = True,
         ci_prob: float = 0.95,
         new_groups: str = "error",
+        as_new: AsNew = None,
         given: Any = None,
     ) -> Any:
         """Give the expected response. It is ``inf``, with a warning, if the tails are too heavy.
@@ -241,7 +250,7 @@ class Fit:
         -------
         pandas.DataFrame or xarray.DataArray
         """
-        asked = self._asked(data, new_groups, "response", given)
+        asked = self._asked(data, new_groups, "response", as_new, given)
         found = self._result(asked, quantities.MEAN, summary, ci_prob)
         if np.isinf(found["upper"] if summary else found).any():
             _messages.warn(
@@ -258,6 +267,7 @@ class Fit:
         summary: bool = True,
         ci_prob: float = 0.95,
         new_groups: str = "error",
+        as_new: AsNew = None,
         given: Any = None,
     ) -> Any:
         """Give each observed response's normal score.
@@ -269,7 +279,7 @@ class Fit:
         -------
         pandas.DataFrame or xarray.DataArray
         """
-        asked = self._asked(data, new_groups, "observed", given)
+        asked = self._asked(data, new_groups, "observed", as_new, given)
         observed = self._design.response.observe(asked.frame)
         marks = tables.bound_column(self._design, observed.status) if summary else {}
         return self._result(asked, quantities.zscores(observed), summary, ci_prob, **marks)
@@ -320,6 +330,7 @@ class Fit:
         summary: bool = True,
         ci_prob: float = 0.95,
         new_groups: str = "error",
+        as_new: AsNew = None,
         given: Any = None,
     ) -> Any:
         """Give the share of the population below each observed response.
@@ -328,7 +339,14 @@ class Fit:
         -------
         pandas.DataFrame or xarray.DataArray
         """
-        z = self.zscores(data, summary=summary, ci_prob=ci_prob, new_groups=new_groups, given=given)
+        z = self.zscores(
+            data,
+            summary=summary,
+            ci_prob=ci_prob,
+            new_groups=new_groups,
+            as_new=as_new,
+            given=given,
+        )
         if not summary:
             return z.copy(data=special.ndtr(z.data, out=z.data))
         return z.assign(**{name: special.ndtr(z[name].to_numpy()) for name in z.columns[-3:]})
@@ -339,6 +357,7 @@ class Fit:
         random_seed: Any = None,
         *,
         new_groups: str = "error",
+        as_new: AsNew = None,
         given: Any = None,
     ) -> xr.DataArray:
         """Draw a new response for each row under each posterior draw.
@@ -350,7 +369,7 @@ class Fit:
         xarray.DataArray
             With dimensions ``(chain, draw, __obs__)``.
         """
-        own, frame, choice, known = asked = self._asked(data, new_groups, "response", given)
+        own, frame, choice, known = asked = self._asked(data, new_groups, "response", as_new, given)
         visits.require_earlier(asked)
         values = conditioning.responses(own, frame, random_seed, choice, given=known)
         drawn = own.labelled(values, tables.row_labels(frame))
@@ -374,16 +393,20 @@ class Fit:
         found = predictors.by_row(typical, frame, quantities.response_at(z), "typical")
         return pd.Series(found, frame.index, name=self._design.response.column)
 
-    def _request(self, data: Any, of: Any, by: Names, *options: Any) -> Request:
+    def _request(
+        self, data: Any, of: Any, by: Names, new_groups: str, as_new: AsNew, *options: Any
+    ) -> Request:
         if data is None:
             copies = require_rows(self._training, "A call with no data").copies
-            read, sources = [x.frame for x in copies], [x.source for x in copies]
+            own = (self._posterior, copies[0], None, new_groups, "weighted", None, as_new)
+            read = [visits.asked(*own)._replace(frame=each.frame) for each in copies]
+            sources = [each.source for each in copies]
         else:
             sources = workflow.effects.copies_of(self._design, data)
-            read = [self._rows(each, options[0], "weighted") for each in sources]
-            sources = [kept_rows(self._design, each, read[0].columns) for each in sources]
-        cells = [_columns_of(by, *pair) for pair in zip(read, sources, strict=True)]
-        return workflow.effects.Request.of_copies(self._posterior, read, cells, of, *options)
+            read = [self._asked(each, new_groups, "weighted", as_new) for each in sources]
+            sources = [kept_rows(self._design, each, read[0].frame.columns) for each in sources]
+        cells = [_columns_of(by, x.frame, source) for x, source in zip(read, sources, strict=True)]
+        return workflow.effects.Request.of_copies(read, cells, of, *options)
 
     def averages(
         self,
@@ -394,6 +417,7 @@ class Fit:
         summary: bool = True,
         ci_prob: float = 0.95,
         new_groups: str = "error",
+        as_new: AsNew = None,
     ) -> Any:
         """Describe the population that the rows of ``data`` make up.
 
@@ -406,15 +430,19 @@ class Fit:
             "mean", "sd", "median", a centile's probability such as 0.9, or ``above(15)``.
         by : str or list of str, optional
             Columns that split the rows into several populations.
-        summary, ci_prob, new_groups
+        summary, ci_prob, new_groups, as_new
             As for the tables.
 
         Returns
         -------
         pandas.DataFrame or xarray.DataArray
-            The columns of ``by``, then ``of``, ``estimate``, ``lower`` and ``upper``.
+            The columns of ``by``, then ``of``, ``estimate``, ``lower`` and ``upper``. With `above`,
+            ``t`` is its threshold. With group effects, ``groups`` says if the answer is for the
+            known groups or for their population.
         """
-        return workflow.effects.averaged(self._request(data, of, by, new_groups, summary, ci_prob))
+        return workflow.effects.averaged(
+            self._request(data, of, by, new_groups, as_new, summary, ci_prob)
+        )
 
     def effects(
         self,
@@ -424,9 +452,11 @@ class Fit:
         by: Names = None,
         ratio: bool = False,
         *,
+        pairwise: bool = False,
         summary: bool = True,
         ci_prob: float = 0.95,
         new_groups: str = "error",
+        as_new: AsNew = None,
     ) -> Any:
         """Give the change in `averages` when a variable is set otherwise in every row.
 
@@ -439,7 +469,9 @@ class Fit:
             As for `averages`.
         ratio : bool, default False
             Give ratios, not differences. A slope is then the ratio for each unit.
-        summary, ci_prob, new_groups
+        pairwise : bool, default False
+            Compare every pair of levels or values. The intervals don't allow for their number.
+        summary, ci_prob, new_groups, as_new
             As for the tables.
 
         Returns
@@ -452,11 +484,19 @@ class Fit:
             copies = workflow.effects.copies_of(self._design, data)
             data = [x if name in x.columns else x.assign(**{name: values[0]}) for x in copies]
         return workflow.effects.changed(
-            self._request(data, of, by, new_groups, summary, ci_prob), variable, ratio
+            self._request(data, of, by, new_groups, as_new, summary, ci_prob),
+            variable,
+            ratio,
+            pairwise,
         )
 
     def log_score(
-        self, data: Any = None, *, new_groups: str = "error", given: Any = None
+        self,
+        data: Any = None,
+        *,
+        new_groups: str = "error",
+        as_new: AsNew = None,
+        given: Any = None,
     ) -> pd.Series:
         """Give the log of each row's posterior mean density, or probability if it is not exact.
 
@@ -465,12 +505,12 @@ class Fit:
         pandas.Series
             Not multiplied by any weights.
         """
-        own, frame, choice, known = self._asked(data, new_groups, "observed", given)
+        own, frame, choice, known = self._asked(data, new_groups, "observed", as_new, given)
         scores = tables.log_score(own, frame, choice, weighted=False, given=known)
         return pd.Series(scores, frame.index, name="log_score")
 
     def evaluate(
-        self, data: Any = None, by: Names = None, *, new_groups: str = "error"
+        self, data: Any = None, by: Names = None, *, new_groups: str = "error", as_new: AsNew = None
     ) -> pd.DataFrame:
         """Measure how well it predicts some rows, which should be held out.
 
@@ -480,10 +520,8 @@ class Fit:
             A row for each group of ``by``: ``n``, ``log_score``, ``msll``, ``explained_variance``,
             ``mace``, ``z_mean``, ``z_sd`` and ``outside_95``.
         """
-        frame = self._rows(data, new_groups, "observed")
-        return workflow.evaluation.evaluate(
-            self._posterior, frame, self._columns(by, data, frame), new_groups
-        )
+        own, frame, choice, _ = self._asked(data, new_groups, "observed", as_new)
+        return workflow.evaluation.evaluate(own, frame, self._columns(by, data, frame), choice)
 
     @functools.cached_property
     def _loo(self) -> az.ELPDData:
@@ -528,7 +566,13 @@ class Fit:
         )
 
     def residuals(
-        self, data: Any = None, by: str | None = None, *, bands: int = 4, new_groups: str = "error"
+        self,
+        data: Any = None,
+        by: str | None = None,
+        *,
+        bands: int = 4,
+        new_groups: str = "error",
+        as_new: AsNew = None,
     ) -> pd.DataFrame:
         """Give quantile residuals: z-scores, drawn at random for rows that are not exact.
 
@@ -537,7 +581,7 @@ class Fit:
         pandas.DataFrame
             ``residual``; any ``weight``; and with ``by``, each row's ``band`` as in `calibration`.
         """
-        frame, limits, weights, labels = _scored(self, data, by, bands, new_groups)
+        frame, limits, weights, labels = _scored(self, data, by, bands, new_groups, as_new)
         found = ({} if by is None else {"band": labels}) | (
             {"weight": weights} if self._design.response.weights else {}
         )
@@ -553,6 +597,7 @@ class Fit:
         probs: float | Sequence[float] = quantities.CENTILES,
         bands: int = 4,
         new_groups: str = "error",
+        as_new: AsNew = None,
         gains: bool = False,
         group: str | None = None,
         time: str | None = None,
@@ -567,7 +612,8 @@ class Fit:
             Also check each level, or each of ``bands`` bands, of this column.
         probs : sequence of float
         bands : int, default 4
-        new_groups : str, default "error"
+        new_groups, as_new
+            As for the tables.
         gains : bool, default False
             Check the scores of `zgain`: by visit, unless there is ``by``; and their lag-1
             correlation.
@@ -582,11 +628,13 @@ class Fit:
         """
         shares = quantities.shares_and_scores(probs, None)[1]
         if gains or group or time:
+            if as_new:
+                raise ValueError("Gains already take people as new. Leave out as_new=.")
             own = self._posterior, self._training, data, (group, time), new_groups, None
             frame, order, limits = visits.gains(*own)
             labels = _bands(self, data, frame, by, bands)
             return workflow.calibration.of_gains(limits, order, labels, shares)
-        sample, labels = residual_sample(self, data, by, bands, new_groups)
+        sample, labels = residual_sample(self, data, by, bands, new_groups, as_new)
         return workflow.calibration.table(sample, labels, shares)
 
     @functools.cached_property
@@ -784,30 +832,30 @@ def for_saving(fit: Fit, data: bool, groups: str | Iterable[str] | None) -> Cont
     return contents_of(fit)
 
 
-def predictive_scores(fit: Fit, data: Any, new_groups: str) -> pd.Series:
+def predictive_scores(fit: Fit, data: Any, new_groups: str, as_new: AsNew = None) -> pd.Series:
     """Return only the estimates of `Fit.zscores`."""
-    frame = fit._rows(data, new_groups, "observed")
-    quantity = quantities.zscores(fit._design.response.observe(frame))
-    return pd.Series(tables.estimates(fit._posterior, frame, quantity, new_groups), frame.index)
+    own, frame, choice, _ = fit._asked(data, new_groups, "observed", as_new)
+    quantity = quantities.zscores(own.design.response.observe(frame))
+    return pd.Series(tables.estimates(own, frame, quantity, choice), frame.index)
 
 
 def residual_sample(
-    fit: Fit, data: Any, by: str | None, bands: int, new_groups: str
+    fit: Fit, data: Any, by: str | None, bands: int, new_groups: str, as_new: AsNew
 ) -> tuple[Sample, Any]:
     """Return some rows' residuals, with their weights and clusters; and their bands."""
-    frame, limits, weights, labels = _scored(fit, data, by, bands, new_groups)
+    frame, limits, weights, labels = _scored(fit, data, by, bands, new_groups, as_new)
     clusters = workflow.calibration.clusters_of(fit._design, frame)
     return workflow.calibration.Sample.of(limits, weights, clusters), labels
 
 
 def _scored(
-    fit: Fit, data: Any, by: str | None, bands: int, new_groups: str
+    fit: Fit, data: Any, by: str | None, bands: int, new_groups: str, as_new: AsNew
 ) -> tuple[pd.DataFrame, np.ndarray, np.ndarray, Any]:
     """Return some rows, the predictive scores of their limits, their weights and their bands."""
-    frame, design = fit._rows(data, new_groups, "observed"), fit._design
-    labels, observed = _bands(fit, data, frame, by, bands), design.response.observe(frame)
-    scores, choice = quantities.limit_scores(observed), predictors.predictive_choice(new_groups)
-    limits = predictors.by_row(fit._posterior, frame, scores, choice)
+    own, frame, choice, _ = fit._asked(data, new_groups, "observed", as_new)
+    labels, observed = _bands(fit, data, frame, by, bands), own.design.response.observe(frame)
+    scores = quantities.limit_scores(observed)
+    limits = predictors.by_row(own, frame, scores, predictors.predictive_choice(choice))
     return frame, limits, observed.weights, labels
 
 

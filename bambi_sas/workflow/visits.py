@@ -38,14 +38,23 @@ def asked(
     new_groups: str,
     need: str,
     given: Any,
+    as_new: Any = None,
 ) -> Asked:
     """Read ``data`` and any rows that are ``given``. ``need`` is as for `predictors.read`."""
     predictors.require_choice(new_groups)
     design = posterior.design
-    if data is None and given is None:
-        return Asked(posterior, require_rows(training, "A call with no data").frame, new_groups)
+    unseen = _factors_named(design, as_new)
     if given is None:
-        return Asked(posterior, predictors.read(posterior, data, new_groups, need), new_groups)
+        if data is None:
+            frame = require_rows(training, "A call with no data").frame
+        else:
+            frame = predictors.read(posterior, data, new_groups, need, unseen)
+        if not unseen:
+            return Asked(posterior, frame, new_groups)
+        choice = "population" if new_groups == "error" else new_groups
+        return Asked(posterior.without_levels(unseen), frame, choice)
+    if unseen:
+        raise ValueError("given= already takes its people as new. Leave out as_new=.")
     if data is None:
         raise ValueError("With given=, pass the rows to answer for as data.")
     data, given = frames.as_pandas(data), frames.as_pandas(given)
@@ -59,6 +68,18 @@ def asked(
     distinct = visits.taken(~pd.DataFrame(visits._asdict()).duplicated().to_numpy())
     serial.require_usable(Visits(*map(np.append, others, distinct)))
     return Asked(posterior, frame, new_groups, Given(known))
+
+
+def _factors_named(design: Design, as_new: Any) -> list[str]:
+    """Return the factors that ``as_new`` names, with any that are nested in them by ``a/b``."""
+    if as_new is None or isinstance(as_new, bool | np.bool_):
+        return list(design.groupings) if as_new else []
+    names = list(as_new) if pd.api.types.is_list_like(as_new) else [as_new]
+    spellings = {name: [name, *factor.variables] for name, factor in design.groupings.items()}
+    known = list(dict.fromkeys(name for each in spellings.values() for name in each))
+    for name in (name for name in names if name not in known):
+        raise _messages.unknown("factor in as_new=", name, known)
+    return [factor for factor, each in spellings.items() if not set(names).isdisjoint(each)]
 
 
 def read(posterior: Posterior, data: Any, new_groups: str, need: str) -> pd.DataFrame:
