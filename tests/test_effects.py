@@ -52,7 +52,7 @@ def test_the_normal_and_the_lognormal_have_closed_forms(left, law):
     np.testing.assert_allclose(estimate(fit.averages(of=OF)), exact(ROWS))
     np.testing.assert_allclose(estimate(fit.averages(ROWS[:1], OF)), exact(ROWS[:1]))
     table = fit.averages(of=OF, by="g")
-    assert list(table) == ["g", "of", "estimate", "lower", "upper"]
+    assert list(table) == ["g", "of", "t", "estimate", "lower", "upper"]
     np.testing.assert_allclose(estimate(table[table.g == "C"]), exact(ROWS[ROWS.g == "C"]))
 
     a, b, c = (exact(ROWS.assign(f=level)) for level in "abc")

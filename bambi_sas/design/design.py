@@ -149,6 +149,19 @@ class Design:
         """The factors that group effects vary by."""
         return {term.grouping.name: term.grouping for term in self.groups}
 
+    @property
+    def coarse_to_fine(self) -> list[str]:
+        """Those factors, by their numbers of groups. One saved without them may have had any."""
+        sizes = {name: (x.is_withheld, len(x.levels)) for name, x in self.groupings.items()}
+        return sorted(sizes, key=sizes.__getitem__)
+
+    def columns_only_of(self, factors: Collection[str]) -> list[str]:
+        """Return the columns that do nothing but name the groups of some factors."""
+        others = {
+            n for name, x in self.groupings.items() if name not in factors for n in x.variables
+        }
+        return [name for name, x in self.columns.items() if x.is_only_group and name not in others]
+
     @functools.cached_property
     def group_dims(self) -> dict[str, str]:
         """The factor of each dimension in the results that runs over groups."""

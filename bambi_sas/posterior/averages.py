@@ -83,6 +83,10 @@ class Population:
         if not weights.sum() > 0:
             name = posterior.design.response.weights
             raise ValueError(f"Some group of rows has no weight in {name!r}. Leave it out.")
+        if new_groups != "sample":
+            # Rows that differ only in their unseen group are equal.
+            unseen = [name for name, x in posterior.design.groupings.items() if not x.levels]
+            frame = frame.drop(columns=posterior.design.columns_only_of(unseen), errors="ignore")
         first, copies = quantities.distinct_rows(posterior.design, frame)
         shares = np.bincount(copies, weights) / weights.sum()
         return cls(posterior, frame.iloc[first[shares > 0]], shares[shares > 0], new_groups)

@@ -125,7 +125,7 @@ def _swapped_counts(few: RowBatch, counts: np.ndarray) -> np.ndarray:
     return np.column_stack(found)
 
 
-def _grid(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def grid(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the nodes and weights of a product of rules."""
     rules = [rule(int(count)) for count in counts]
     nodes = np.array(list(itertools.product(*(nodes for nodes, _ in rules))))
@@ -143,7 +143,7 @@ def mixtures(block: RowBatch, may_swap: bool) -> Iterator[tuple[np.ndarray, RowB
     swaps = swapped.prod(axis=1) < plain.prod(axis=1)
     plans = np.column_stack([swaps, np.where(swaps[:, None], swapped, plain)])
     for plan in np.unique(plans, axis=0):
-        rows, (nodes, weights) = np.flatnonzero((plans == plan).all(axis=1)), _grid(plan[1:])
+        rows, (nodes, weights) = np.flatnonzero((plans == plan).all(axis=1)), grid(plan[1:])
         normals = nodes.T[..., None, None]
         step = max(_BLOCK_SIZE // (len(nodes) * block.shape[1]), 1)
         for own in np.split(rows, range(step, len(rows), step)):

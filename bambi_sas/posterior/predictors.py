@@ -11,7 +11,6 @@ import pandas as pd
 
 from bambi_sas import _messages, _threads
 from bambi_sas._progress import progress
-from bambi_sas.design.design import Design
 from bambi_sas.design.groups import Group, Grouping
 from bambi_sas.design.loadings import Loadings, added
 from bambi_sas.design.scope import Scope
@@ -59,7 +58,7 @@ def read(
     required = [name for name in names if not design.columns[name].is_only_group]
     observed = [design.response.column] * (need == "observed")
     for name in (name for name in names if name not in required and name not in data.columns):
-        if new_groups == "error" and not _is_only_in(design, name, free):
+        if new_groups == "error" and name not in design.columns_only_of(free):
             raise _messages.unknown(
                 "column", name, data.columns, f"Without its groups: {_CHOICES}."
             )
@@ -87,10 +86,6 @@ def read(
                 raise _unseen(grouping, unseen)
     design.warn_of_extrapolation(frame)
     return frame
-
-
-def _is_only_in(design: Design, column: str, factors: Any) -> bool:
-    return all(name in factors for name, x in design.groupings.items() if column in x.variables)
 
 
 def _unseen(grouping: Grouping, levels: list[str]) -> ValueError:

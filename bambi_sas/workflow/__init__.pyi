@@ -6,5 +6,7 @@ from . import display as display
 from . import effects as effects
 from . import evaluation as evaluation
 from . import following as following
+from . import hypotheses as hypotheses
+from . import norms as norms
 from . import residuals as residuals
 from . import updating as updating

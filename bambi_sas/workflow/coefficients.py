@@ -28,11 +28,9 @@ def group_effects(posterior: Posterior, ci_prob: float) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True)
 
 
-def summarise(posterior: Posterior, names: Iterable[str], ci_prob: float) -> pd.DataFrame:
-    """Return a row for each element of some variables, labelled as ArviZ does."""
-    from arviz_stats.base import array_stats
-
-    probs, labels, blocks = quantities.interval(ci_prob), [], []
+def elements(posterior: Posterior, names: Iterable[str]) -> tuple[list[str], list[np.ndarray]]:
+    """Return ArviZ's label for each element of some variables, and its draws by chain."""
+    labels, draws = [], []
     for name in names:
         dims, values, _ = posterior.variable(name)
         coords = posterior.coords(name)
@@ -40,8 +38,16 @@ def summarise(posterior: Posterior, names: Iterable[str], ci_prob: float) -> pd.
         labels += [
             f"{readable(name)}[{', '.join(cell)}]" if cell else readable(name) for cell in levels
         ]
-        blocks.append(np.moveaxis(values, (0, 1), (-2, -1)).reshape(-1, *posterior.shape))
-    draws = np.concatenate(blocks)
+        draws += list(np.moveaxis(values, (0, 1), (-2, -1)).reshape(-1, *posterior.shape))
+    return labels, draws
+
+
+def summarise(posterior: Posterior, names: Iterable[str], ci_prob: float) -> pd.DataFrame:
+    """Return a row for each element of some variables."""
+    from arviz_stats.base import array_stats
+
+    probs, (labels, each) = quantities.interval(ci_prob), elements(posterior, names)
+    draws = np.array(each)
     pooled = draws.reshape(len(draws), -1)
     lower, upper = order.quantiles(pooled, probs).T
     columns = {

@@ -156,6 +156,23 @@ class Fit:
         """
         return workflow.coefficients.summarise(self._posterior, self._posterior.draws, ci_prob)
 
+    def hypothesis(self, hypothesis: str | Iterable[str], ci_prob: float = 0.95) -> pd.DataFrame:
+        """Summarise any arithmetic on the names in `summary`, on the model's scale.
+
+        Parameters
+        ----------
+        hypothesis : str or list of str
+            Such as ``"diet[3] - diet[2] > 0"`` or ``"exp(10 * age)"``. It is never run as code.
+        ci_prob : float, default 0.95
+
+        Returns
+        -------
+        pandas.DataFrame
+            The ``hypothesis``; the ``estimate`` (a median), ``lower`` and ``upper`` of its left
+            side less its right; and the ``probability`` that an inequality is true.
+        """
+        return workflow.hypotheses.table(self._posterior, hypothesis, ci_prob)
+
     def group_effects(self, ci_prob: float = 0.95) -> pd.DataFrame:
         """Give each group's effects, on the scale of their parameter's link.
 
@@ -283,6 +300,41 @@ class Fit:
         observed = self._design.response.observe(asked.frame)
         marks = tables.bound_column(self._design, observed.status) if summary else {}
         return self._result(asked, quantities.zscores(observed), summary, ci_prob, **marks)
+
+    def norms(
+        self,
+        grid: Any,
+        scores: Any,
+        *,
+        interval: str = "z",
+        ci_prob: float = 0.95,
+        new_groups: str = "error",
+        as_new: AsNew = None,
+    ) -> pd.DataFrame:
+        """Give a norm table: what each raw score means, for each row of a grid.
+
+        Parameters
+        ----------
+        grid : DataFrame
+            The covariates, such as each age and sex.
+        scores : sequence of float
+            Raw scores, such as ``range(61)``. Half of those who tie with one count as below it.
+        interval : {"z", "T", "percentile"}
+            The column that ``lower`` and ``upper`` bound. They show how well the norms are known,
+            not the test's error of measurement.
+        ci_prob, new_groups, as_new
+            As for the tables.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The grid's columns, ``score``, ``percentile`` (0 to 100), ``z``, ``T`` (50 + 10 z),
+            ``lower`` and ``upper``.
+        """
+        zscores = functools.partial(
+            self.zscores, ci_prob=ci_prob, new_groups=new_groups, as_new=as_new
+        )
+        return workflow.norms.table(self._design, zscores, grid, scores, interval)
 
     def zgain(
         self,
@@ -488,6 +540,28 @@ class Fit:
             variable,
             ratio,
             pairwise,
+        )
+
+    def variance_shares(self, data: Any = None, *, ci_prob: float = 0.95) -> pd.DataFrame:
+        """Split the response's variance between the covariates, each factor's groups and the rest.
+
+        The first share is the marginal R², and a factor's is its intraclass correlation (ICC).
+        They are on your own scale, and for the population of groups.
+
+        Parameters
+        ----------
+        data : DataFrame, optional
+            The covariates of the population, as for `averages`.
+        ci_prob : float, default 0.95
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``source``, ``estimate``, ``lower`` and ``upper``.
+        """
+        request = self._request(data, "sd", None, "population", True, True, ci_prob)
+        return posterior.variances.table(
+            request.posterior, request.frame, self._design.coarse_to_fine, ci_prob
         )
 
     def log_score(

@@ -138,9 +138,7 @@ def _by_effects(
     design = posterior.design
     if not design.groups:
         raise ValueError(f"given= {_NEEDS}")
-    # A factor that was saved without its groups may have had any number.
-    finest = max(design.groupings.values(), key=lambda x: (x.is_withheld, len(x.levels)))
-    group = finest.variables[-1]
+    group = design.groupings[design.coarse_to_fine[-1]].variables[-1]
     own = answers.gains.factors_of(design, group)
     frames.require_columns(given, [name for x in design.groupings.values() for name in x.variables])
     known = predictors.read(posterior, given, new_groups, "observed", own)
