@@ -1,4 +1,4 @@
-"""Rows and formulas that several benchmarks share. It also runs under release 0.2.0."""
+"""Rows and formulas that several benchmarks share."""
 
 import logging
 import os

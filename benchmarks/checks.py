@@ -33,6 +33,15 @@ REAL = {
     ("carData", "Salaries"): "salary rank discipline sex",
     ("carData", "UN"): "infantMortality ppgdp fertility pctUrban",
     ("palmerpenguins", "penguins"): "body_mass_g flipper_length_mm bill_depth_mm species sex",
+    # Those from here on were added once the rules were fixed.
+    ("AER", "PSID7682"): "wage experience weeks education gender union occupation",
+    ("AER", "CollegeDistance"): "score unemp wage distance gender ethnicity fcollege",
+    ("causaldata", "close_college"): "lwage educ exper black south smsa nearc4",
+    ("modeldata", "ames"): "Sale_Price Gr_Liv_Area Year_Built Lot_Area Garage_Cars Central_Air",
+    ("mosaicData", "SaratogaHouses"): "price livingArea landValue age bathrooms centralAir",
+    ("openintro", "babies"): "bwt gestation parity age height weight smoke",
+    ("openintro", "bdims"): "wgt hgt wai_gi hip_gi age sex",
+    ("Stat2Data", "Kids198"): "Weight Height Age Sex",
 }
 
 

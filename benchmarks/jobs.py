@@ -65,8 +65,8 @@ def fit(side: str, case: str, *afterwards: str) -> dict[str, float]:
     return found | {name: timed(getattr(result, name))[1] for name in afterwards}
 
 
-def real(name: str, seeds: int, longest: float = np.inf) -> dict[str, float]:
-    """Time a real model's fits, until one is too long. Short fits first compile what it needs."""
+def real(name: str, seeds: int) -> dict[str, float]:
+    """Time a real model's fits. Short fits first compile what it needs."""
     data, formulas = (real_models.FIFTEEN | real_models.TEN)[name]()
     brm(formulas, data[:: 1 + len(data) // 3000], tune=20, draws=50, chains=1)
     brm(["grouped ~ a + (1|g)"], simulated(3000), tune=20, draws=50, chains=1)
@@ -74,8 +74,6 @@ def real(name: str, seeds: int, longest: float = np.inf) -> dict[str, float]:
     for seed in range(201, 201 + seeds):
         fit, seconds = timed(lambda seed=seed: brm(formulas, data, random_seed=seed))
         runs.append((seconds, not fit.diagnostics.problems, fit.diagnostics.ess_bulk))
-        if seconds > longest:
-            break
     times, are_clean, ess = np.transpose(runs)
     found = {"rows": len(data), "median": np.median(times), "worst": times.max()}
     return found | {"clean": are_clean.mean(), "ess": np.median(ess)}
@@ -107,6 +105,14 @@ def calls() -> dict[str, float]:
     }
     each["effects"] = lambda fit: fit.effects({"c": [0, 1]}, of=["mean", 0.1, 0.5, 0.9])
     each |= {"evaluate": sas.Fit.evaluate, "harmonise": sas.Fit.harmonise}
+    each |= {
+        "check": lambda fit: sas.Fit(fit.model, fit.idata).check(),
+        "variance_shares": sas.Fit.variance_shares,
+        "hypothesis": lambda fit: fit.hypothesis("c > 2 * sigma_a"),
+        "norms, 2,000 rows": lambda fit: fit.norms(grid, np.arange(1, 21) / 4),
+        "plot_conditional": lambda fit: sas.plot_conditional(fit, "a").canvas.draw(),
+        "plot_survival": lambda fit: sas.plot_survival(fit).canvas.draw(),
+    }
     fits = [brm(formulas, data) for _ in range(3)]
     return {
         name: min(timed(lambda f=f, c=call: c(f))[1] for f in fits) for name, call in each.items()
@@ -184,11 +190,11 @@ def _fit_many(count: int) -> tuple[pd.DataFrame, sas.Fits, float]:
     return data, *timed(lambda: sas.fit_many(formula, data, names, random_seed=11))
 
 
-def references(name: str) -> dict[str, float]:
+def references() -> dict[str, float]:
     """Save one fit, 200 fits and one person, in the working folder."""
     data, fits, seconds = _fit_many(200)
-    fits.save(f"{name}.zip", groups=["site"])
-    fits["y0"].save(f"{name}.nc", groups=["site"])
+    fits.save("many.zip", groups=["site"])
+    fits["y0"].save("one.nc", groups=["site"])
     data[:1].to_csv("one.csv")
     return {"fit_many": seconds}
 

@@ -1,18 +1,16 @@
-"""Time our defaults beside a hand-tuned Bambi model, release 0.2.0, mgcv and glmmTMB.
+"""Time our defaults beside a hand-tuned Bambi model, mgcv and glmmTMB.
 
 Each measurement is a new process, and each part has its own compiler cache. All the parts together
-take about an hour on two cores.
+take about 45 minutes on two cores.
 """
 
 import argparse
-import io
 import json
 import os
 import re
 import statistics
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 from dataclasses import dataclass
@@ -26,7 +24,6 @@ import real_models
 from cases import show
 
 HERE = Path(__file__).parent
-RELEASE = "64231b4"
 
 
 @dataclass(frozen=True)
@@ -38,15 +35,10 @@ class Bench:
     rscript: str | None
 
     def python(self, who: str, *arguments: Any, seed: int = cases.SEED) -> bytes:
-        """Return what a new Python process prints, for "us", the "peer" or the "release"."""
+        """Return what a new Python process prints, for "us" or the "peer"."""
         settings = {"PYTENSOR_FLAGS": f"base_compiledir={self.folder / who}", "MPLBACKEND": "Agg"}
         settings["NUMBA_CACHE_DIR"] = str(self.folder / who)
         settings["BENCHMARK_SEED"] = str(seed)
-        if who == "release":
-            if not (source := self.folder / "source").exists():
-                archive = subprocess.check_output(["git", "archive", RELEASE], cwd=HERE.parent)
-                tarfile.TarFile(fileobj=io.BytesIO(archive)).extractall(source, filter="data")
-            settings["PYTHONPATH"] = str(source)
         command, settings = [sys.executable, *arguments], os.environ | settings
         return subprocess.check_output(command, env=settings, cwd=self.folder)
 
@@ -85,13 +77,10 @@ class Bench:
         return float(subprocess.check_output([self.rscript, script, package, path, *formulas]))
 
     def real(self) -> None:
-        """Fit the fifteen real models beside the release, mgcv and glmmTMB."""
+        """Fit the fifteen real models beside mgcv and glmmTMB."""
         rows = {}
         for name, model in real_models.FIFTEEN.items():
-            rows[name] = self.run("us", "real", name, 5)
-            release = self.run("release", "real", name, 3, 25)
-            rows[name] |= {f"release {key}": release[key] for key in ("median", "clean")}
-            rows[name]["ratio"] = release["median"] / rows[name]["median"]
+            rows[name] = self.run("us", "real", name, 3)
             if self.rscript and (package := real_models.PEERS.get(name)):
                 rows[name][package] = self.in_r(package, *model())
             print(name, rows[name], file=sys.stderr)
@@ -108,50 +97,42 @@ class Bench:
         job = ("fit", "brm", "published")
         cold = self.run("us", *job)
         rows = {"brm, empty cache": beside(cold, self.run("peer", "fit", "peer", "published"))}
-        rows["the release, empty cache"] = self.run("release", *job)
         peer = self.run("peer", "fit", "peer", "published", "loo")
         rows["brm"] = beside(self.warm("us", *job, "loo"), peer)
-        rows["the release"] = beside(self.run("release", *job, "loo"), peer)
         rows["sas.Model"] = beside(self.run("us", "fit", "sas.Model", "published"), peer)
         rows["bmb.Model"] = beside(self.warm("peer", "fit", "bmb.Model", "published"), peer)
         show("The published interaction model", rows)
 
     def other(self) -> None:
-        """Fit other inputs beside the peer and the release."""
-        rows = {}
-        for case in list(jobs.CASES)[1:-2]:
-            ours, release = (self.warm(who, "fit", "brm", case) for who in ("us", "release"))
-            rows[case] = beside(ours, self.warm("peer", "fit", "peer", case))
-            rows[case]["over the release"] = beside(ours, release)["whole ratio"]
+        """Fit other inputs beside the peer."""
+        rows = {
+            case: beside(
+                self.warm("us", "fit", "brm", case), self.warm("peer", "fit", "peer", case)
+            )
+            for case in list(jobs.CASES)[1:-2]
+        }
         show("Other inputs", rows)
 
     def large(self) -> None:
-        """Fit large data beside the release and mgcv."""
-        for who in ("us", "release"):
-            self.run(who, "fit", "brm", "smooths", "zscores", "loo", "centiles")
+        """Fit large data beside mgcv."""
+        self.run("us", "fit", "brm", "smooths", "zscores", "loo", "centiles")
         rows = {}
-        # The longest jobs run once.
-        for case, ours, theirs in (("cohort", 5, 1), (self.dbbmi, 5, 5), ("2,000 groups", 3, 1)):
-            if case:
-                job = ("fit", "brm", case, "zscores", "loo", *["centiles"] * (case == "cohort"))
-                both = self.median("us", ours, *job), self.median("release", theirs, *job)
-                rows[Path(case).name] = beside(*both)
+        for case in filter(None, ("cohort", self.dbbmi, "2,000 groups")):
+            job = ("fit", "brm", case, "zscores", "loo", *["centiles"] * (case == "cohort"))
+            rows[Path(case).name] = self.median("us", 3, *job)
         if self.rscript:
             seconds = self.in_r("mgcv", cases.cohort(40_000), cases.COHORT, k=10)
             rows["cohort"] |= {"mgcv": seconds, "mgcv ratio": seconds / rows["cohort"]["whole"]}
-        show("Large data; the peer is the release", rows)
+        show("Large data", rows)
 
     def calls(self) -> None:
-        """Time what follows a fit, beside the release."""
-        for job in ("calls", "charts"):
-            ours, release = (self.run(who, job) for who in ("us", "release"))
-            rows = {name: {"seconds": x, "release": release.get(name)} for name, x in ours.items()}
-            show(f"Seconds for {job}", rows, 3)
+        """Time what follows a fit."""
+        found = self.run("us", "calls") | self.run("us", "charts")
+        show("Seconds", {name: {"seconds": x} for name, x in found.items()}, 3)
 
     def recordings(self) -> None:
         """Time recorded responses and other families."""
         found = {n: self.run("us", "recordings", n) for n in (500, 5000, 50_000)}
-        found["5000, the release"] = self.run("release", "recordings", 5000)
         ratios = {
             n: {name: x / row["plain"] for name, x in row.items()} for n, row in found.items()
         }
@@ -162,22 +143,20 @@ class Bench:
 
     def people(self) -> None:
         """Time repeated measures."""
-        show("1,000 individuals", {who: self.run(who, "people") for who in ("us", "release")})
+        show("1,000 individuals", {"seconds": self.run("us", "people")})
 
     def scoring(self) -> None:
         """Time whole processes that load a saved reference and score one person."""
         score = "import pandas, bambi_sas; bambi_sas.load({!r}).zscores(pandas.read_csv('one.csv'))"
-        programs = {("us", "import pandas"): "import pandas"}
-        for who in ("us", "release"):
-            self.run(who, "references", who)
-            programs[who, "one outcome"] = score.format(f"{who}.nc")
-            programs[who, "200 outcomes"] = score.format(f"{who}.zip")
+        self.run("us", "references")
+        programs = {"import pandas": "import pandas", "one outcome": score.format("one.nc")}
+        programs["200 outcomes"] = score.format("many.zip")
         seconds: dict[Any, list[float]] = {key: [] for key in programs}
         for _ in range(11):
-            for (who, name), program in programs.items():
+            for name, program in programs.items():
                 started = time.perf_counter()
-                self.python(who, "-c", program)
-                seconds[who, name].append(time.perf_counter() - started)
+                self.python("us", "-c", program)
+                seconds[name].append(time.perf_counter() - started)
         show("Scoring", {key: {"seconds": statistics.median(x)} for key, x in seconds.items()})
 
     def scale(self) -> None:
