@@ -29,11 +29,10 @@ from bambi_sas.learning import (
     serial,
     survey,
 )
+from bambi_sas.learning.masses import Sides
 from bambi_sas.response import left_side
 from bambi_sas.response.families import FAMILIES
 from bambi_sas.response.links import Link
-
-type Sides = dict[str, list[Plan]]
 
 
 def learn(

@@ -1,6 +1,5 @@
 """`brm`: from formulas to a `Fit`, in one call."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from bambi_sas import _messages
@@ -8,8 +7,7 @@ from bambi_sas.bridge import model as models
 from bambi_sas.bridge.families import FamilyLike
 from bambi_sas.bridge.formulas import FormulaLike
 from bambi_sas.bridge.model import Model
-from bambi_sas.storage.fits import Contents
-from bambi_sas.workflow.fit import Fit, fit_of
+from bambi_sas.workflow.fit import Fit, fitted
 
 
 def brm(formula: FormulaLike, data: Any, family: FamilyLike = "sinhasinh", **options: Any) -> Fit:
@@ -39,12 +37,3 @@ def brm(formula: FormulaLike, data: Any, family: FamilyLike = "sinhasinh", **opt
     if complaint:
         _messages.warn(complaint)
     return fit
-
-
-def fitted(model: Model, options: Mapping[str, Any]) -> tuple[Fit, str | None]:
-    """Sample a model; also return the warning that it deserves."""
-    sampled, others, complaint, _ = models.sample(model, **options)
-    fit = fit_of(Contents(sampled, models.parts_of(model)[1], others))
-    if options.get("include_response_params") or options.get("include_mean"):
-        fit.model.predict(fit.idata)
-    return fit, complaint

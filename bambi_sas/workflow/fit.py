@@ -747,15 +747,13 @@ class Fit:
         Fit
             A new fit, without anything that `adapt` or `follow` has added.
         """
-        from bambi_sas.bridge import model as models
-
         design, (chains, draws) = self._sampled.of_training.design, self._posterior.shape
         model = workflow.updating.model_like(design, self._training, formula, data, options)
         shape = {"chains": chains, "draws": draws} if design.imputations == 1 else {}
-        sampled, others, complaint, _ = models.sample(model, **shape | options)
+        fit, complaint = fitted(model, shape | options)
         if complaint:
             _messages.warn(complaint)
-        return fit_of(Contents(sampled, models.parts_of(model)[1], others))
+        return fit
 
     def adapt(self, data: Any, random_seed: Any = 0, *, progressbar: bool = True) -> Fit:
         """Learn new groups, and update known ones, from rows that the fit has not seen.
@@ -876,6 +874,17 @@ def fit_of(contents: Contents, is_loaded: bool = False) -> Fit:
     fit = Fit.__new__(Fit)
     fit._hold(contents, is_loaded)
     return fit
+
+
+def fitted(model: Model, options: Mapping[str, Any]) -> tuple[Fit, str | None]:
+    """Sample a model; also return the warning that it deserves."""
+    from bambi_sas.bridge import model as models
+
+    sampled, others, complaint, _ = models.sample(model, **options)
+    fit = fit_of(Contents(sampled, models.parts_of(model)[1], others))
+    if options.get("include_response_params") or options.get("include_mean"):
+        fit.model.predict(fit.idata)
+    return fit, complaint
 
 
 def read_fit(path: Path, own: Mapping[str, Any]) -> Fit:

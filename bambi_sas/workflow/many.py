@@ -29,8 +29,7 @@ from bambi_sas.response.response import Response
 from bambi_sas.storage import codec, files, fingerprints
 from bambi_sas.storage import fits as storage
 from bambi_sas.workflow import jobs, searching
-from bambi_sas.workflow.brm import fitted
-from bambi_sas.workflow.fit import Fit, contents_of, read_fit
+from bambi_sas.workflow.fit import Fit, contents_of, fitted, read_fit
 from bambi_sas.workflow.fits import Fits
 from bambi_sas.workflow.jobs import Failure, Job
 from bambi_sas.workflow.shelves import Fetch, Shelf

@@ -20,8 +20,7 @@ from bambi_sas.learning import masses
 from bambi_sas.response import left_side
 from bambi_sas.response.families import FAMILIES
 from bambi_sas.workflow import checking, crossval, remedies, updating
-from bambi_sas.workflow.brm import fitted
-from bambi_sas.workflow.fit import Fit, contents_of
+from bambi_sas.workflow.fit import Fit, contents_of, fitted
 from bambi_sas.workflow.residuals import Residuals, covariates_of
 
 # A run this short ranks models as a full one would, in a third of the time.
