@@ -7,24 +7,28 @@ validation:
   anchors: warn
 nav:
   - index.md
-  - distribution.md
-  - formulas.md
-  - recording.md
-  - counts.md
-  - groups.md
-  - surveys.md
-  - data.md
-  - priors.md
-  - predictions.md
-  - effects.md
-  - charts.md
-  - checking.md
-  - comparison.md
-  - sampling.md
-  - warnings.md
-  - saving.md
-  - many-outcomes.md
   - from-r.md
+  - Building a model:
+      - formulas.md
+      - distribution.md
+      - recording.md
+      - counts.md
+      - groups.md
+      - surveys.md
+      - priors.md
+      - data.md
+  - Using a fit:
+      - predictions.md
+      - effects.md
+      - charts.md
+      - checking.md
+      - comparison.md
+      - warnings.md
+  - Sharing it:
+      - saving.md
+      - export.md
+      - many-outcomes.md
+  - sampling.md
   - performance.md
   - validation.md
   - api.md
