@@ -119,8 +119,8 @@ class Sampler:
         return result or self._exactly(density, pilot)
 
     def _is_near_normal(self, density: Density) -> bool:
-        is_monotone = density.target.least_steps is not None
-        is_simple = not (self.is_pooled or self.training.design.serial or is_monotone)
+        serial = self.training.design.serial
+        is_simple = not (self.is_pooled or serial or density.target.is_monotone)
         return is_simple and self.rows >= 100 * density.size
 
     def _pilot(self, density: Density, **options: Any) -> np.ndarray:
@@ -299,7 +299,7 @@ class Sampler:
         settings = self.settings
         is_easy = self._is_near_normal(density) or density.size > _MANY_COORDINATES
         # A monotone term has edges, where a slope or a step reaches zero.
-        has_edges = density.target.least_steps is not None
+        has_edges = density.target.is_monotone
         is_delicate = has_edges or self.rows <= _FEW_ROWS
         # Whitening does most of a warm-up's work.
         return {

@@ -75,6 +75,11 @@ class Target:
     least_steps: np.ndarray | None = None
     bent: list[Bent] = field(default_factory=list)
 
+    @property
+    def is_monotone(self) -> bool:
+        """Whether any term is monotone."""
+        return self.least_steps is not None
+
     def with_pools(self, pools: Pools) -> "Target":
         """Return it with other units for the pooled elements, whose step follows the singles'."""
         singles, _, *others = self.transforms
