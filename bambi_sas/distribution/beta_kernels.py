@@ -7,13 +7,14 @@ import math
 
 import numpy as np
 
+from bambi_sas.distribution.count_kernels import A, B, beta_shapes
 from bambi_sas.distribution.tail_kernels import beta_tail
 from bambi_sas.native import lanes, simd
 from bambi_sas.native.gamma import log_rising
 from bambi_sas.native.lanes import OUT, SIDE, SLOPE, Y
 
 _MU, _KAPPA, _ZOI, _COI = lanes.parameters(4)
-_A, _B, _BY_A, _BY_B = lanes.SCRATCH[2:6]
+_BY_A, _BY_B, _END = lanes.SCRATCH[5:8]
 
 
 @simd.inlined
@@ -25,18 +26,17 @@ def _log_gamma(x: float) -> tuple[float, float]:
 @simd.strict
 def beta(work: np.ndarray, rows: int, gradients: bool) -> None:
     """Give the log density, from ``logit(mu)`` and ``log(kappa)``."""
+    beta_shapes(work, rows)
     for i in range(rows):
-        odds = simd.exp(min(max(work[_MU + i], -100.0), 100.0))
-        work[_B + i] = simd.exp(min(max(work[_KAPPA + i], -100.0), 100.0)) / (1.0 + odds)
-        work[_A + i], work[OUT + i] = work[_B + i] * odds, 0.0
-    for shape, slope_lane, side in ((_A, _BY_A, 1.0), (_B, _BY_B, -1.0)):
+        work[OUT + i] = 0.0
+    for shape, slope_lane, side in ((A, _BY_A, 1.0), (B, _BY_B, -1.0)):
         for i in range(rows):
             own, y = work[np.uint64(shape + i)], work[Y + i] if side > 0 else 1.0 - work[Y + i]
             log_y, (value, slope) = simd.whole_log(y), _log_gamma(own)
             work[OUT + i] += (own - 1.0) * log_y - value
             work[np.uint64(slope_lane + i)] = log_y - slope
     for i in range(rows):
-        a, b, by_a, by_b = work[_A + i], work[_B + i], work[_BY_A + i], work[_BY_B + i]
+        a, b, by_a, by_b = work[A + i], work[B + i], work[_BY_A + i], work[_BY_B + i]
         value, slope = _log_gamma(a + b)
         work[OUT + i] += value
         work[_MU + SLOPE + i] = a * b / (a + b) * (by_a - by_b)
@@ -56,11 +56,11 @@ def _add_end(work: np.ndarray, rows: int) -> None:
     for i in range(rows):
         log_end, by_zoi = _log_expit(work[_ZOI + i])
         log_side, by_coi = _log_expit(work[SIDE + i] * work[_COI + i])
-        work[_A + i] = log_end + log_side if work[SIDE + i] else -math.inf
+        work[_END + i] = log_end + log_side if work[SIDE + i] else -math.inf
         work[OUT + i] += log_end - work[_ZOI + i]
         work[_ZOI + SLOPE + i], work[_COI + SLOPE + i] = by_zoi, work[SIDE + i] * by_coi
     for i in range(rows):
-        end, own = work[_A + i], work[OUT + i]
+        end, own = work[_END + i], work[OUT + i]
         small = simd.whole_exp(-abs(end - own))
         share = (1.0 if own > end else small) / (1.0 + small)
         work[OUT + i] = max(end, own) + simd.log(1.0 + small, small)

@@ -18,8 +18,8 @@ from bambi_sas.native.tails import FRACTION
 
 _MU, _PRECISION, _TRIALS = lanes.parameters(3)
 _COUNT, _MEAN, _ALPHA, _TERM, _LEFT = lanes.SCRATCH[2:7]
-# The beta-binomial's two shapes.
-_A, _B = _MEAN, _ALPHA
+# A beta's two shapes.
+A, B = _MEAN, _ALPHA
 # Beyond this log of a mean or a shape, products of six of them overflow.
 _MOST_LOG = 100.0
 
@@ -65,24 +65,25 @@ def negative_binomial(work: np.ndarray, rows: int, gradients: bool) -> None:
 
 
 @simd.strict
-def _shapes(work: np.ndarray, rows: int) -> None:
+def beta_shapes(work: np.ndarray, rows: int) -> None:
+    """Fill ``A`` and ``B`` with a beta's shapes, from ``logit(mu)`` and ``log(kappa)``."""
     for i in range(rows):
         odds = _tame(work[_MU + i])
-        work[_B + i] = _tame(work[_PRECISION + i]) / (1.0 + odds)
-        work[_A + i] = work[_B + i] * odds
+        work[B + i] = _tame(work[_PRECISION + i]) / (1.0 + odds)
+        work[A + i] = work[B + i] * odds
 
 
 @simd.strict
 def beta_binomial(work: np.ndarray, rows: int, gradients: bool) -> None:
     """Give the log mass, from ``logit(mu)``, ``log(kappa)`` and the trials."""
-    _shapes(work, rows)
+    beta_shapes(work, rows)
     for i in range(rows):
-        work[OUT + i], work[_TERM + i], _ = log_rising(work[_A + i], _count(work, i))
+        work[OUT + i], work[_TERM + i], _ = log_rising(work[A + i], _count(work, i))
     for i in range(rows):
-        rising, work[_LEFT + i], _ = log_rising(work[_B + i], work[_TRIALS + i] - _count(work, i))
+        rising, work[_LEFT + i], _ = log_rising(work[B + i], work[_TRIALS + i] - _count(work, i))
         work[OUT + i] += rising
     for i in range(rows):
-        a, b, by_a, by_b = work[_A + i], work[_B + i], work[_TERM + i], work[_LEFT + i]
+        a, b, by_a, by_b = work[A + i], work[B + i], work[_TERM + i], work[_LEFT + i]
         rising, by_both, _ = log_rising(a + b, work[_TRIALS + i])
         work[OUT + i] -= rising
         work[_MU + SLOPE + i] = a * b / (a + b) * (by_a - by_b)
@@ -144,32 +145,32 @@ def _negative_binomial_fraction(work: np.ndarray, rows: int, chooses_side: bool)
 @simd.strict
 def _beta_binomial_fraction(work: np.ndarray, rows: int, chooses_side: bool) -> None:
     """Give a tail as a multiple of its count's mass, by adding up the ratios of neighbours."""
-    _shapes(work, rows)
+    beta_shapes(work, rows)
     for i in range(rows):
-        trials, a, b = work[_TRIALS + i], work[_A + i], work[_B + i]
+        trials, a, b = work[_TRIALS + i], work[A + i], work[B + i]
         work[_COUNT + i] = count = min(_nearest(work[Y + i]), trials)
         if chooses_side:
             work[SIDE + i] = 1.0 if work[Y + i] * (a + b) > trials * a else -1.0
         work[FRACTION + i], work[_TERM + i] = _own_part(work, i), 1.0
         # An upper tail is the lower one of the failures.
         is_above = work[SIDE + i] > 0.0
-        work[_A + i], work[_B + i] = (b, a) if is_above else (a, b)
+        work[A + i], work[B + i] = (b, a) if is_above else (a, b)
         work[_COUNT + i] = trials - count if is_above else count
         work[_LEFT + i], work[LOG_FACTOR + i] = trials - work[_COUNT + i], 0.0
-    for shape, count_lane in ((_A, _COUNT), (_B, _LEFT)):
+    for shape, count_lane in ((A, _COUNT), (B, _LEFT)):
         for i in range(rows):
             own = work[np.uint64(count_lane + i)]
             rising = log_rising(work[np.uint64(shape + i)], own)[0]
             work[LOG_FACTOR + i] += rising - log_rising(1.0, own)[0]
     for i in range(rows):
-        trials, kappa = work[_TRIALS + i], work[_A + i] + work[_B + i]
+        trials, kappa = work[_TRIALS + i], work[A + i] + work[B + i]
         work[LOG_FACTOR + i] -= log_rising(kappa, trials)[0] - log_rising(1.0, trials)[0]
     unsettled = 1
     while unsettled:
         unsettled = 0
         for i in range(rows):
             count, left, term = work[_COUNT + i], work[_LEFT + i], work[_TERM + i]
-            ratio = count * (left + work[_B + i]) / ((left + 1.0) * (count - 1.0 + work[_A + i]))
+            ratio = count * (left + work[B + i]) / ((left + 1.0) * (count - 1.0 + work[A + i]))
             term = term * ratio if (count > 0.0) & (term > 1e-100) else 0.0
             work[FRACTION + i] += term
             work[_COUNT + i], work[_LEFT + i], work[_TERM + i] = count - 1.0, left + 1.0, term
