@@ -46,8 +46,8 @@ def beta(work: np.ndarray, rows: int, gradients: bool) -> None:
 @simd.inlined
 def _log_expit(x: float) -> tuple[float, float]:
     """Return the log of the inverse logit, and its slope."""
-    small = simd.whole_exp(-abs(x))
-    return min(x, 0.0) - simd.log(1.0 + small, small), (small if x > 0 else 1.0) / (1.0 + small)
+    log_total, slope = simd.log_add(-x, 0.0)
+    return -log_total, slope
 
 
 @simd.strict
@@ -60,10 +60,7 @@ def _add_end(work: np.ndarray, rows: int) -> None:
         work[OUT + i] += log_end - work[_ZOI + i]
         work[_ZOI + SLOPE + i], work[_COI + SLOPE + i] = by_zoi, work[SIDE + i] * by_coi
     for i in range(rows):
-        end, own = work[_END + i], work[OUT + i]
-        small = simd.whole_exp(-abs(end - own))
-        share = (1.0 if own > end else small) / (1.0 + small)
-        work[OUT + i] = max(end, own) + simd.log(1.0 + small, small)
+        work[OUT + i], share = simd.log_add(work[OUT + i], work[_END + i])
         work[_ZOI + SLOPE + i] -= share
         work[_COI + SLOPE + i] *= 1.0 - share
         work[_MU + SLOPE + i] = share * work[_MU + SLOPE + i] if share > 0.0 else 0.0

@@ -155,18 +155,14 @@ def log_probability(work: np.ndarray, rows: int, gradients: int, kind: Recorded)
         work[_SHARE + i] = 1.0
     # Weigh the odds of a zero against the family.
     for i in range(rows if kind.has_zero else 0):
-        zero, own = work[_LOGIT + i], work[OUT + i]
-        small = simd.whole_exp(-abs(own - zero))
-        work[_SHARE + i] = (1.0 if own > zero else small) / (1.0 + small)
-        work[OUT + i] = max(own, zero) + simd.log(1.0 + small, small)
+        work[OUT + i], work[_SHARE + i] = simd.log_add(work[OUT + i], work[_LOGIT + i])
     for j in range(kind.parameters if gradients and kind.has_zero else 0):
         for i in range(rows):
             work[np.uint64(FIRST + STEP * j + SLOPE + i)] *= work[_SHARE + i]
     for i in range(rows):
-        logit = work[_LOGIT + i]
-        small = simd.exp(-abs(logit))
-        work[OUT + i] -= max(logit, 0.0) + simd.log(1.0 + small, small)
-        work[_LOGIT + i] = 1.0 - work[_SHARE + i] - (1.0 if logit > 0.0 else small) / (1.0 + small)
+        log_total, chance = simd.log_add(work[_LOGIT + i], 0.0)
+        work[OUT + i] -= log_total
+        work[_LOGIT + i] = 1.0 - work[_SHARE + i] - chance
     lanes.copy(work, hurdle + SLOPE, work, _LOGIT, rows)
 
 
@@ -188,8 +184,7 @@ def _with_error(work: np.ndarray, rows: int, gradients: int, known: KnownError) 
     lanes.copy(own, 0, work, scale, rows)
     for i in range(rows):
         log_error = work[np.uint64(known.lane + i)]
-        small = simd.whole_exp(-2.0 * abs(own[i] - log_error))
-        work[scale + i] = max(own[i], log_error) + 0.5 * simd.log(1.0 + small, small)
+        work[scale + i] = 0.5 * simd.log_add(2.0 * own[i], 2.0 * log_error)[0]
     call(known.kernel, work, rows, gradients)
     for i in range(rows):
         work[scale + SLOPE + i] *= simd.whole_exp(2.0 * (own[i] - work[scale + i]))

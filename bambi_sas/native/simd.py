@@ -223,3 +223,10 @@ def whole_exp(x: float) -> float:
 def whole_log(x: float) -> float:
     """Return ``log(x)`` for any ``x``; ``-inf`` if it is too small to be normal, or negative."""
     return -math.inf if x < 1e-307 else log(x, x - 1.0) if x < math.inf else x
+
+
+@inlined
+def log_add(a: float, b: float) -> tuple[float, float]:
+    """Return ``log(exp(a) + exp(b))``, and the first term's share of that sum."""
+    small = whole_exp(-abs(a - b))
+    return max(a, b) + log(1.0 + small, small), (1.0 if a > b else small) / (1.0 + small)
