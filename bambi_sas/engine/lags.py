@@ -123,9 +123,8 @@ class TrackSurrogate(Surrogate):
         exact, steps = density.target.likelihood, cls.steps_of(density)
         assert isinstance(exact, Copula)
         centre = density.inputs(np.zeros((1, density.size)))[0]
-        flat = Quadratic(centre, 0 * centre, 0 * steps)
         rough = rough if isinstance(rough, Copula) else exact
-        return cls(exact, flat, steps, cores)._around(centre[None], rough)
+        return cls(exact, None, steps, cores)._around(centre[None], rough)
 
     def _around(self, points: np.ndarray, rough: Copula) -> "TrackSurrogate":
         """Return it about the first of some points, with curvature scaled up from ``rough``'s."""

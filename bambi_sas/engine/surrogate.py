@@ -133,7 +133,8 @@ class Surrogate:
     Attributes
     ----------
     exact : RowLikelihood, Marginal or Copula
-    form : Quadratic
+    form : Quadratic or None
+        None if ``kept`` is all of it.
     steps : ndarray, shape (inputs, inputs)
         Of one posterior SD, in every direction.
     cores : int
@@ -149,7 +150,7 @@ class Surrogate:
     options: ClassVar[dict[str, Any]] = {}
 
     exact: RowLikelihood | Marginal | Copula
-    form: Quadratic
+    form: Quadratic | None
     steps: np.ndarray
     cores: int
     kept: Likelihood = Likelihood(())  # noqa: RUF009
@@ -184,7 +185,8 @@ class Surrogate:
     @cached_property
     def function(self) -> Likelihood:
         """The compiled stand-in."""
-        return self.kept + self.bend + Likelihood((part(add_quadratic, self.form),))
+        quadratic = (part(add_quadratic, self.form),) if self.form else ()
+        return self.kept + self.bend + Likelihood(quadratic)
 
     @property
     def kept_rows(self) -> int:
