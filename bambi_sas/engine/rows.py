@@ -111,9 +111,8 @@ class TrainingRows:
         """Sort the rows by what their kernel must do; compile no more than they need."""
         response, rows = self.design.response, self.observed
         folds = response.folds and response.fits_fold
-        is_truncated = rows.is_continuous & (np.isfinite(rows.floor) | np.isfinite(rows.ceiling))
         # Rows with one open end are kept together, so that their blocks need only the other tail.
-        traits = [rows.has_density, rows.is_continuous, is_truncated]
+        traits = [rows.has_density, rows.is_continuous, rows.is_truncated]
         traits += [(rows.zero_side == 0) & response.has_hurdle]
         traits += [np.isinf(limit) & ~rows.is_point for limit in (rows.lower, rows.upper)]
         codes = np.where(rows.weights > 0, 2 ** np.arange(len(traits)) @ traits, -1)

@@ -83,13 +83,10 @@ def log_prob(response: Response, observed: Observations, parameters: list[Any]) 
         pt.as_tensor(np.where(observed.is_continuous, 0.0, -math.inf)),
         observed.weights > 0,
     )
-    is_truncated = observed.is_continuous & (
-        np.isfinite(observed.floor) | np.isfinite(observed.ceiling)
-    )
     for chosen, sign, limits in (
         (observed.has_density, 1, (observed.lower,)),
         (observed.is_continuous & ~observed.has_density, 1, (observed.lower, observed.upper)),
-        (is_truncated, -1, (observed.floor, observed.ceiling)),
+        (observed.is_truncated, -1, (observed.floor, observed.ceiling)),
     ):
         if len(rows := np.flatnonzero(chosen & counts)):
             log_p = log_p[rows].inc(sign * continuous(rows, *limits))

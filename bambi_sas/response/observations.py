@@ -67,6 +67,11 @@ class Observations:
         return self.is_exact | (self.lower < self.upper)
 
     @property
+    def is_truncated(self) -> np.ndarray:
+        """Whether it may come from the family, and that has a bound of truncation."""
+        return self.is_continuous & (np.isfinite(self.floor) | np.isfinite(self.ceiling))
+
+    @property
     def has_density(self) -> np.ndarray:
         """Whether the family's density at its lower limit, or mass there, is all that it needs."""
         return self.is_exact | self.is_point
