@@ -296,17 +296,13 @@ def _margins(distinct: list[np.ndarray], k: np.ndarray, period: float, warps: Wa
         return (spline,), np.empty((spline.size, 0)), [spline.wiggles()]
     if len(distinct) == 1:
         spline = Spline.through(distinct[0], max(sizes[0], DEGREE + 1), warps[0])
-        return (spline,), _unit(spline.line), [spline.wiggles()] * (len(distinct[0]) > 2)
+        return (spline,), spline.line[:, None], [spline.wiggles()] * (len(distinct[0]) > 2)
     # As in mgcv: natural splines with k knots, and each product of lines and wiggles its own SD.
     splines = tuple(map(Spline.through, distinct, [size + 2 for size in sizes], warps))
-    straight = [np.column_stack([np.ones(s.size), _unit(s.line)]) for s in splines]
+    straight = [np.column_stack([np.ones(s.size), s.line]) for s in splines]
     bent = [spline.wiggles(is_natural=True) for spline in splines]
     pools = [np.kron(bent[0], straight[1]), np.kron(straight[0], bent[1]), np.kron(*bent)]
     return splines, np.kron(*straight)[:, 1:], [pool for pool in pools if pool.size]
-
-
-def _unit(line: np.ndarray) -> np.ndarray:
-    return ((line - line.mean()) / line.std())[:, None]
 
 
 def combine(grams: np.ndarray, free: np.ndarray, wiggles: list[np.ndarray]) -> np.ndarray:

@@ -84,8 +84,9 @@ class Spline:
 
     @property
     def line(self) -> np.ndarray:
-        """The weights that give the warped x itself."""
-        return np.convolve(self.knots[1:-1], np.ones(DEGREE) / DEGREE, "valid")
+        """Weights that give a straight line in the warped x. Their mean is 0 and their SD 1."""
+        line = np.convolve(self.knots[1:-1], np.ones(DEGREE) / DEGREE, "valid")
+        return (line - line.mean()) / line.std()
 
     @functools.cached_property
     def _each(self) -> "scipy.interpolate.BSpline":

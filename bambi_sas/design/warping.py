@@ -57,9 +57,9 @@ class _Curve:
         """Return the log marginal likelihood at the best penalty, and the fitted values."""
         spline = Spline.through(np.unique(self.x), self.size, warp)
         basis, curves = self.by.times(spline.columns(self.x)).dense(), self.by.size
-        line = (spline.line - spline.line.mean()) / spline.line.std()
+        straight = np.column_stack([np.ones(spline.size), spline.line])
         root = np.sqrt(weights)[:, None]
-        free = basis @ np.kron(np.eye(curves), np.column_stack([np.ones(spline.size), line])) * root
+        free = basis @ np.kron(np.eye(curves), straight) * root
         both = np.column_stack([basis @ np.kron(np.eye(curves), spline.wiggles()), y]) * root
         both -= free @ np.linalg.lstsq(free.T @ free, free.T @ both)[0]
         wiggles, rest = both[:, :-1], both[:, -1]
