@@ -42,7 +42,7 @@ class Call:
 type Node = Name | Value | Call
 
 STRING = r"'[^']*'|\"[^\"]*\""
-_TOKEN = re.compile(rf"{STRING}|{NAME.pattern}")
+TOKEN = re.compile(rf"{STRING}|{NAME.pattern}")
 _WORDS = {"True": True, "False": False, "None": None, "TRUE": True, "FALSE": False, "NULL": None}
 _OPERATORS: dict[type, str] = {
     **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**", ast.Mod: "%"},
@@ -84,7 +84,7 @@ def read(text: str) -> tuple[str, Node]:
 
     try:
         # In R, ^ is a power and %% a remainder; neither has another use on columns of numbers.
-        source = _TOKEN.sub(placeholder, text).replace("^", "**").replace("%%", "%")
+        source = TOKEN.sub(placeholder, text).replace("^", "**").replace("%%", "%")
         tree = ast.parse(source.strip(), mode="eval").body
         node = convert(tree)
     except (SyntaxError, KeyError, RecursionError):

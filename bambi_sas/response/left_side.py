@@ -9,14 +9,13 @@ from typing import Any
 
 from bambi_sas.formula import expressions
 from bambi_sas.formula.namespace import FUNCTIONS
-from bambi_sas.formula.text import NAME, quote, unquote
+from bambi_sas.formula.text import quote, unquote
 from bambi_sas.response import transforms
 from bambi_sas.response.recording import Recording
 from bambi_sas.response.response import Operand, Response
 from bambi_sas.response.survey import Survey
 from bambi_sas.response.transforms import Transform
 
-_TOKEN = re.compile(rf"{NAME.pattern}|{expressions.STRING}")
 _MODULE = re.compile(r"^(np|numpy|math|special|scipy\.special)\.")
 # Each wrapper's arguments after the first.
 _WRAPPERS = {
@@ -62,7 +61,7 @@ def rename(left: str, columns: Mapping[str, str]) -> str:
         old = unquote(name[0])
         return quote(columns[old]) if is_column and old in columns else name[0]
 
-    return _TOKEN.sub(swap, left)
+    return expressions.TOKEN.sub(swap, left)
 
 
 def parse(left: str, lookup: Callable[[str], Any] = lambda name: None) -> Response:
@@ -83,7 +82,7 @@ class _Parser:
 
     def response(self) -> Response:
         # Placeholders let Python's parser take names such as `yield` and Sepal.Length.
-        source = re.sub("!(?!=)", "~", _TOKEN.sub(self._placeholder, self.text))
+        source = re.sub("!(?!=)", "~", expressions.TOKEN.sub(self._placeholder, self.text))
         tree = ast.parse(source.strip(), mode="eval").body
         inner, wrappers = self._unwrap(tree)
         said: dict[str, Any] = {"reads_column": "exact" not in wrappers}
