@@ -105,7 +105,7 @@ _POSITIVE: dict[str, Callable[..., Any]] = {
 def independent(name: str, shape: tuple[int, ...], prior: Prior, hint: tuple[Any, Any]) -> Elements:
     """Pack a prior whose arguments are numbers. ``hint`` is a typical value and a spread."""
     try:
-        if prior.dist is not None or any(isinstance(x, Prior) for x in prior.args.values()):
+        if prior.dist is not None or prior.hyperpriors:
             raise TypeError
         arguments = {key: np.asarray(value, dtype=float) for key, value in prior.args.items()}
         with np.errstate(all="ignore"):

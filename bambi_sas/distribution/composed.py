@@ -31,7 +31,7 @@ class TruncatedLaw(Law):
         _, low, high, mass, *_ = self.parameters
         if not np.all(mass > _LEAST_LOG_MASS):
             return None
-        return special.exp(mass), special.both_tails(low)[0], special.both_tails(high)[1]
+        return special.exp(mass), special.cdf(low), special.both_tails(high)[1]
 
     @property
     def log_mass(self) -> np.ndarray:
@@ -176,7 +176,7 @@ class FoldedLaw(Law):
             return low
         half = -special.score_of_log(special.log_cdf(-z) - math.log(2))
         high = np.maximum(law.quantile(half), -law.quantile(-half))
-        guess = np.log(np.maximum(low, high * special.both_tails(z)[0] * 0.5))
+        guess = np.log(np.maximum(low, high * special.cdf(z) * 0.5))
         # Near zero the score is straighter in the logarithm.
         reach = np.minimum((high - low) / (high * (half - z)), 1.0) + 1e-12
         return np.exp(

@@ -231,9 +231,9 @@ class Marginal(Likelihood):
     rules: Rules
 
     @classmethod
-    def of(cls, factor: Factor) -> "Marginal":
-        """Return it with nodes that suit the prior."""
-        rules = Rules.of_prior(factor)
+    def of(cls, factor: Factor, rules: Rules | None = None) -> "Marginal":
+        """Return it with some rules; by default, with nodes that suit the prior."""
+        rules = rules or Rules.of_prior(factor)
         return cls((), factor, Arrangement.of(factor), rules)._with(rules)
 
     def _with(self, rules: Rules) -> "Marginal":
@@ -274,8 +274,7 @@ class Marginal(Likelihood):
     def weighted(self, weights: np.ndarray) -> "Marginal":
         """Return the sum over the groups whose weight is 1, and not 0."""
         factor, rules = self.factor.only(weights > 0), Rules(*(x[weights > 0] for x in self.rules))
-        rules = rules._replace(counts=np.full(factor.size, rules.counts.max()))
-        return Marginal((), factor, Arrangement.of(factor), rules)._with(rules)
+        return Marginal.of(factor, rules._replace(counts=np.full(factor.size, rules.counts.max())))
 
     def _moments(self, rules: Rules, inputs: np.ndarray) -> list[np.ndarray]:
         """Return each group's ``t`` and mean of ``w``, as row vectors, and its mean of ``w w'``."""

@@ -120,8 +120,9 @@ def _mass(
 @simd.strict
 def _continuous(kind: Recorded, work: np.ndarray, rows: int, gradients: bool) -> None:
     """Give the log probability under the family, as if there were no hurdle."""
-    results, known = np.empty((4, 1 + kind.parameters * gradients, BLOCK)), np.empty((4, BLOCK))
-    for j in range(4):
+    results = np.empty((4, 1 + kind.parameters * gradients, BLOCK))
+    known = np.empty((KNOWN_LANES, BLOCK))
+    for j in range(KNOWN_LANES):
         lanes.copy(known[j], 0, work, Y + j * BLOCK, rows)
     result = results[0]
     if not kind.is_continuous:
