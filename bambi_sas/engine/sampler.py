@@ -231,10 +231,7 @@ class Sampler:
             weighed = max(min(weighed, int(_MOST_SPARE_EFFECTS / effects)), 1)
         # Thinning makes the draws nearly independent, and costs little beside very many rows.
         is_cheap = self.is_pooled and exact.work >= 8 * inputs**2 and not stand_in.kept.parts
-        return {
-            "length": max(weighed, 2 if is_cheap else 1),
-            "weighed": weighed,
-        }
+        return {"length": max(weighed, 2 if is_cheap else 1), "weighed": weighed}
 
     def _attempt(self, density: Density, options: dict[str, Any], rows: int = 0) -> Attempt:
         own = self.settings.nuts
@@ -270,13 +267,13 @@ class Sampler:
         pilot = whole.sample(int(np.clip(_MOST_PILOT_VALUES // density.size, 200, 4000)))
         facts: dict[str, Any] = {"tuning_steps": options["tune"]}
         facts["target_accept"] = options["target_accept"]
-        run: nuts.Run | None = whole.thinned(attempt.length // attempt.weighed)
+        run = whole.thinned(attempt.length // attempt.weighed)
         del whole
-        if stand_in is not None and run is not None:
-            run, share, effects = importance.resampled(stand_in, run, density, draws, self.rng)
-            facts["surrogate_share"] = float(share)
-        if run is None:
-            return None, pilot
+        if stand_in is not None:
+            kept, share, effects = importance.resampled(stand_in, run, density, draws, self.rng)
+            if kept is None:
+                return None, pilot
+            run, facts["surrogate_share"] = kept, float(share)
         if isinstance(exact := stand_in.exact if stand_in else density.target.likelihood, Marginal):
             facts["integrated"] = exact.factor.name
             if stand_in is None:

@@ -30,7 +30,7 @@ class Shrinkage(Transform):
         self.information = information
 
     def _unit(self, sigma: TensorVariable) -> TensorVariable:
-        return sigma / spread(sigma, self.information)
+        return sigma / (1 + self.information * sigma**2) ** 0.5
 
     def forward(self, value: TensorVariable, *inputs: TensorVariable) -> TensorVariable:
         """Map a coefficient to the sampler's scale."""
@@ -43,11 +43,6 @@ class Shrinkage(Transform):
     def log_jac_det(self, value: TensorVariable, *inputs: TensorVariable) -> TensorVariable:
         """Return the log slope of ``backward``."""
         return pt.log(self._unit(inputs[-1])) + pt.zeros_like(value)
-
-
-def spread(sigma: Any, information: Any) -> Any:
-    """Return the prior standard deviation on the sampler's scale."""
-    return (1 + information * sigma**2) ** 0.5
 
 
 def narrow_start(parameters: Sequence[TensorVariable], width: float) -> None:

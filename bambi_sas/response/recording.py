@@ -102,9 +102,9 @@ class Recording:
 
     def describe(self) -> str:
         """Say it in words."""
-        parts = {
-            "step": f"rounded to {self.step:g}" * bool(self.step),
-            "floor": f"a floor at {self.floor:g}" * math.isfinite(self.floor),
-            "ceiling": f"a ceiling at {self.ceiling:g}" * math.isfinite(self.ceiling),
-        }
-        return ", ".join(filter(None, parts.values())) or "exact"
+        parts = [
+            f"rounded to {self.step:g}" * bool(self.step),
+            f"a floor at {self.floor:g}" * math.isfinite(self.floor),
+            f"a ceiling at {self.ceiling:g}" * math.isfinite(self.ceiling),
+        ]
+        return ", ".join(filter(None, parts)) or "exact"
