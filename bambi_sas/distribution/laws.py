@@ -202,11 +202,13 @@ class TailLaw(Law):
 
     def score(self, x: np.ndarray) -> np.ndarray:
         """Return the normal score of ``x``."""
-        return score_by_tail(self.tail[0], x, self.tail[1])
+        tail, parameters = self.tail
+        return score_by_tail(tail, x, parameters)
 
     def cdf(self, x: np.ndarray) -> np.ndarray:
         """Return the probability below ``x``, to within a small absolute error."""
-        return special.cdf_of_tail(*lanes.apply(self.tail[0], (x, *self.tail[1]), outputs=2))
+        tail, parameters = self.tail
+        return special.cdf_of_tail(*lanes.apply(tail, (x, *parameters), outputs=2))
 
 
 class StudentLaw(TailLaw):
