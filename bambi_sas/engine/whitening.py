@@ -13,8 +13,9 @@ import numpy as np
 from scipy import optimize
 
 from bambi_sas.engine import metric
-from bambi_sas.engine.density import Axes, Density
+from bambi_sas.engine.density import Density
 from bambi_sas.engine.marginal import Marginal
+from bambi_sas.engine.transforms import Axes
 
 # Dense axes cost the square of their number at every gradient. Beyond this many, group effects
 # get the sparse axes of `metric`, and follow the dense ones.

@@ -69,16 +69,16 @@ class Plan:
         return function_of(self.parts[0].node) if len(self.parts) == 1 and not self.grouping else ""
 
     @property
-    def ordered(self) -> Call | None:
-        """Its ``mo()``, if one of its parts is that."""
-        calls = (part.node for part in self.parts if isinstance(part.node, Call))
-        return next((call for call in calls if call.function == "mo"), None)
-
-    @property
     def call(self) -> Call:
         """That call."""
         assert isinstance(self.parts[0].node, Call)
         return self.parts[0].node
+
+    @property
+    def ordered(self) -> Call | None:
+        """Its ``mo()``, if one of its parts is that."""
+        calls = (part.node for part in self.parts if isinstance(part.node, Call))
+        return next((call for call in calls if call.function == "mo"), None)
 
 
 def uncoded(node: Node) -> Node:

@@ -1,4 +1,4 @@
-"""The kernel as a PyTensor Op, on every backend."""
+"""The sinh-arcsinh's density kernel as a PyTensor Op, on every backend."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""The sinh-arcsinh formulas and the normal's tail, as PyTensor graphs."""
+"""The sinh-arcsinh formulas, and the tails of the normal and the t, as PyTensor graphs."""
 
 import math
 from typing import Any

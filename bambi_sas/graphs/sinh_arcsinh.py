@@ -1,4 +1,4 @@
-"""The PyMC distribution."""
+"""The sinh-arcsinh as a PyMC distribution."""
 
 import math
 from typing import Any

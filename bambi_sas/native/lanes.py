@@ -19,7 +19,8 @@ from bambi_sas.native import compiler, simd
 from bambi_sas.native.routines import INTEGER, VECTOR, Routine, call
 
 BLOCK = 128
-# What is known of each row. The rest follow ``Y`` as they do in the sampler's layout.
+# What is known of each row, in the sampler's order: ``engine.recorded`` reads the four as one run.
+# Then what a kernel writes.
 Y, UPPER, FLOOR, CEILING, OUT, SIDE = (lane * BLOCK for lane in range(6))
 SCRATCH = tuple(lane * BLOCK for lane in range(6, 18))
 # Those of ``tails``, which other kernels call.

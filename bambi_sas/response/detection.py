@@ -25,6 +25,8 @@ _LEAST_CUT_OFF = 9
 _USUAL_CEILINGS = (1, 100)
 # Censoring at more different values than this is by each row's own time, not by a limit.
 _MOST_LIMITS = 12
+# How far off a grid a value may lie, in steps: thirds are typed as 0.33 and 0.67.
+_TOLERANCE = 0.02
 
 
 def tally(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -132,10 +134,6 @@ def is_shunned(
     return bool(
         is_on_grid(recording, np.array(point)) and not here and beside >= max(least, beyond / 2)
     )
-
-
-# Thirds are typed as 0.33 and 0.67.
-_TOLERANCE = 0.02
 
 
 def is_on_grid(recording: Recording, values: np.ndarray) -> np.ndarray:
