@@ -98,6 +98,11 @@ class Design:
         return self.serial.blocks if self.serial else []
 
     @property
+    def all_blocks(self) -> list[PriorBlock]:
+        """The priors of the terms, and then those."""
+        return [*self.blocks, *self.serial_blocks]
+
+    @property
     def family(self) -> Family:
         """The family's record."""
         return FAMILIES[self.response.family]

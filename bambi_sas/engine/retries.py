@@ -108,7 +108,7 @@ class Attempt:
         if not health.problems or self._is_futile(health):
             return None
         density, length, remedies = self.density, self.length, []
-        is_linear = not self.plain.to_inputs and self.plain.least_steps is None
+        is_linear = not self.plain.to_inputs and not self.plain.is_monotone
         if health.divergences and self.rows and is_linear:
             plain, positions = Density(self.plain, density.axes), self.positions(draws)
             if straight := funnels.straightened(plain, positions, rows):

@@ -99,7 +99,7 @@ def of_rows(
     sampled = [block for block in design.blocks if block not in integrated]
     known = information.of_terms(design, rows.columns, rows.observed)
     known |= information.of_joints(design, rows.columns, rows.observed, sampled)
-    blocks = {block: block.pack(known) for block in [*design.blocks, *design.serial_blocks]}
+    blocks = {block: block.pack(known) for block in design.all_blocks}
     gone, rows = ({t.label for t in factor.terms}, factor.rest) if factor else (set(), rows)
     by_name = {e.name: e for block in blocks.values() for e in block.elements if e.name not in gone}
     terms = {term.variable: term for term in rows.slices}

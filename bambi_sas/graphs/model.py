@@ -23,7 +23,7 @@ def build(design: Design, rows: Training) -> pm.Model:
     known = information.of_terms(design, columns, observed)
     coords = {dim: labels for own in design.variables.values() for dim, labels in own.items()}
     with pm.Model(coords={ROW: np.arange(len(observed))} | coords) as model:
-        blocks = [*design.blocks, *design.serial_blocks]
+        blocks = design.all_blocks
         values = {label: x for block in blocks for label, x in priors.build(block, known).items()}
         parameters = []
         for name in design.roles:

@@ -60,7 +60,7 @@ def log_prior(posterior: Posterior) -> xr.Dataset:
     """Return the log density of each prior that depends on no other variable."""
     design, variables = posterior.design, {}
     draws = moved_intercepts(design, posterior.draws, 1)
-    for block in [*design.blocks, *design.serial_blocks]:
+    for block in design.all_blocks:
         for name, (prior, values) in block.top_priors(draws).items():
             if (log_p := priors.log_density(prior, values.T)) is not None:
                 log_p, coords = log_p.reshape(posterior.size, -1), posterior.coords(name)
