@@ -27,6 +27,7 @@ from bambi_sas.design.columns import Column
 from bambi_sas.design.prior import Prior
 from bambi_sas.design.sparse import Sparse
 from bambi_sas.formula import expressions, plans
+from bambi_sas.posterior.joint import JointReference
 from bambi_sas.response.links import LINKS, Link
 from bambi_sas.response.recording import Recording
 from bambi_sas.response.response import Response
@@ -65,6 +66,7 @@ RECORDS: dict[str, type] = {
     "b_splines": stateful.Splines,
     "polynomials": stateful.Polynomials,
     "foreign": stateful.Foreign,
+    "joint": JointReference,
 }
 _TAGS = {kind: tag for tag, kind in RECORDS.items()}
 

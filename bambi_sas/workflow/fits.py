@@ -12,10 +12,12 @@ from bambi_sas import _messages, _threads
 from bambi_sas._progress import progress
 from bambi_sas.design.design import Design
 from bambi_sas.formula import expressions, frames
+from bambi_sas.posterior import predictors
+from bambi_sas.posterior.joint import LEAST_ROWS, JointReference
 from bambi_sas.posterior.quantities import CENTILES
 from bambi_sas.storage import files, privacy
 from bambi_sas.storage import fits as storage
-from bambi_sas.workflow import evaluation, jobs, shelves
+from bambi_sas.workflow import evaluation, jobs, jointly, shelves
 from bambi_sas.workflow.fit import (
     Fit,
     Names,
@@ -29,6 +31,8 @@ from bambi_sas.workflow.jobs import Failure, Job
 from bambi_sas.workflow.shelves import Fetch, Shelf
 
 _FEW_ROWS = 50
+# `joint` holds so many rows times outcomes at a time: 80 MB a copy.
+_MOST_SCORES = 10_000_000
 
 
 class Fits(Mapping[str, Fit]):
@@ -44,11 +48,16 @@ class Fits(Mapping[str, Fit]):
         Why each outcome that has no fit failed.
     """
 
-    def __init__(self, fetches: dict[str, Fetch], errors: dict[str, str]) -> None:
-        self._fetches, self.errors = fetches, errors
+    def __init__(
+        self,
+        fetches: dict[str, Fetch],
+        errors: dict[str, str],
+        joint: Sequence[JointReference] = (),
+    ) -> None:
+        self._fetches, self.errors, self._joint = fetches, errors, list(joint)
 
     def __reduce__(self) -> Any:
-        return _held, (dict(self), self.errors)
+        return _held, (dict(self), self.errors, self._joint)
 
     def __getitem__(self, outcome: str) -> Fit:
         if outcome in self.errors:
@@ -148,6 +157,75 @@ class Fits(Mapping[str, Fit]):
     ) -> pd.DataFrame:
         """Return each row's z-score, with a column for each outcome; NaN where it has none."""
         return self._wide(predictive_scores, data, new_groups, (executor, progressbar))
+
+    def joint(
+        self,
+        data: Any,
+        outcomes: Names = None,
+        *,
+        new_groups: str = "error",
+        executor: Executor | None = None,
+        progressbar: bool = True,
+    ) -> pd.DataFrame:
+        """Give each row one z-score for how unusual all its outcomes are together.
+
+        It is the Mahalanobis distance of the row's z-scores under their shrunken correlation, set
+        against the distances of training rows that were held out. The first call learns both.
+
+        Parameters
+        ----------
+        data : DataFrame
+            New people. Any of their outcomes may be missing.
+        outcomes : list of str, optional
+            Use only these.
+        new_groups : str, default "error"
+            As in `Fit`.
+        executor, progressbar
+            As for `fit_many`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            With the index of ``data``. ``z`` is standard normal in the reference population, and
+            only a high one is unusual: 5% are above 1.645. ``outcomes`` counts those that the row
+            has, and ``most_unusual`` names the one whose own z-score is furthest from zero.
+        """
+        predictors.require_choice(new_groups)
+        frame, options = frames.as_pandas(data), (executor, progressbar)
+        names = list(self if outcomes is None else dict.fromkeys(as_list(outcomes)))
+        for name in (name for name in names if name not in self):
+            raise _messages.unknown("fitted outcome", name, self, self.errors.get(name, ""))
+        if not names:
+            raise ValueError(
+                "joint() needs at least one fitted outcome. See outcomes=, and .errors."
+            )
+        if not (references := self._references(options)):
+            raise ValueError(
+                "joint() needs the outcomes' correlation, which these fits lack: they were saved "
+                f"without it or their rows, or had under {LEAST_ROWS} rows. Run fit_many again "
+                "with this release, and save that."
+            )
+        known = set.intersection(*(set(each.outcomes) for each in references))
+        if unknown := [name for name in names if name not in known]:
+            raise ValueError(
+                f"The correlation of {_messages.listing(unknown)} with the other outcomes could "
+                "not be learnt from the training rows. Name the others in outcomes=."
+            )
+        chosen = Fits({name: self._fetches[name] for name in names}, {})
+        call = functools.partial(jointly.new_scores, new_groups)
+        # Positions, because labels may repeat.
+        rows, step, parts = frame.reset_index(drop=True), _MOST_SCORES // len(known), []
+        for part in (rows[start : start + step] for start in range(0, len(rows) or 1, step)):
+            parts.append(
+                jointly.table(references, chosen._each(call, part, options)[0], part.index)
+            )
+        return pd.concat(parts).set_axis(frame.index)
+
+    def _references(self, options: tuple[Executor | None, bool]) -> list[JointReference]:
+        """Return what `joint` needs: from the file, or learnt once from any training rows."""
+        if not self._joint:
+            self._joint = jointly.learn(self, self._each(jointly.training_scores, None, options)[0])
+        return self._joint
 
     def zgain(
         self,
@@ -263,9 +341,8 @@ class Fits(Mapping[str, Fit]):
         seed = random_seed if isinstance(random_seed, int) else drawn
         call = functools.partial(method, random_seed=seed, progressbar=False)
         fetches, failures = self._each(call, frames.as_pandas(data), options, extra, Shelf().keep)
-        return Fits(
-            fetches, self.errors | {outcome: failure.cause for outcome, failure in failures.items()}
-        )
+        causes = {outcome: failure.cause for outcome, failure in failures.items()}
+        return Fits(fetches, self.errors | causes, self._joint)
 
     def save(
         self,
@@ -291,15 +368,18 @@ class Fits(Mapping[str, Fit]):
         # An error may quote a row's value or label.
         withheld = dict.fromkeys(self.errors, "It had failed before the fits were saved.")
         errors = self.errors if data else withheld
-        shelves.write_archive(path, members(), errors)
+        shelves.write_archive(
+            path, members(), errors, lambda: self._references((None, progressbar))
+        )
         rows = "the training rows" if data else "no training rows"
         levels = f"; the level names of {_messages.listing(named, 20)}" if named else ""
-        _messages.log.warning("%s holds %s%s.", path, rows, levels)
+        joint = "; a summary of the outcomes' correlation" if self._joint else ""
+        _messages.log.warning("%s holds %s%s%s.", path, rows, levels, joint)
 
 
-def _held(fits: dict[str, Fit], errors: dict[str, str]) -> Fits:
+def _held(fits: dict[str, Fit], errors: dict[str, str], joint: list[JointReference]) -> Fits:
     shelf = Shelf()
-    return Fits({outcome: shelf.keep(fit) for outcome, fit in fits.items()}, errors)
+    return Fits({outcome: shelf.keep(fit) for outcome, fit in fits.items()}, errors, joint)
 
 
 def _own_rows(

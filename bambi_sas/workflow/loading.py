@@ -42,7 +42,7 @@ def load(path: files.PathLike, extra_namespace: Mapping[str, Any] | None = None)
     archive = shelves.Archive(path, own)
     # Any function that is missing is asked for now.
     next(iter(archive.fetches.values()), lambda: None)()
-    return Fits(dict(archive.fetches), archive.errors)
+    return Fits(dict(archive.fetches), archive.errors, archive.joint)
 
 
 def _in_directory(folder: Path, own: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:

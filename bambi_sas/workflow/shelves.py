@@ -14,11 +14,13 @@ from typing import IO, Any
 
 import cloudpickle
 
-from bambi_sas.storage import files, fits
+from bambi_sas.posterior.joint import JointReference
+from bambi_sas.storage import codec, files, fits
 from bambi_sas.storage.fits import Contents
 from bambi_sas.workflow.fit import Fit, contents_of, fit_of
 
 type Fetch = Callable[[], Fit]
+type FetchJoint = Callable[[], list[JointReference]]
 
 _MOST_BYTES_IN_MEMORY = 150_000_000
 _INDEX = "index.json"
@@ -60,9 +62,12 @@ class Shelf:
 
 
 def write_archive(
-    path: files.PathLike, members: Iterable[tuple[str, bytes]], errors: Mapping[str, str]
+    path: files.PathLike,
+    members: Iterable[tuple[str, bytes]],
+    errors: Mapping[str, str],
+    joint: FetchJoint,
 ) -> None:
-    """Write many fits' files, and then any ``errors``, into one zip file."""
+    """Write many fits' files, and then any ``errors`` and ``joint`` references, as one zip."""
     with files.replacing(path) as file:
         with zipfile.ZipFile(file, "w") as archive:
             outcomes = []
@@ -70,6 +75,7 @@ def write_archive(
                 archive.writestr(f"{index}.nc", content)
                 outcomes.append(outcome)
             about = {"format": "bambi-sas fits", "outcomes": outcomes, "errors": dict(errors)}
+            about["joint"] = codec.encode(joint(), {})
             archive.writestr(_INDEX, json.dumps(about))
         files.seal(file)
 
@@ -95,6 +101,8 @@ class Archive:
         if not about:
             raise files.damaged(path)
         self.errors: dict[str, str] = about["errors"]
+        # Format 2 has none.
+        self.joint: list[JointReference] = codec.decode(about.get("joint", []), {})
         self.fetches = {
             outcome: functools.partial(self._fetch, i)
             for i, outcome in enumerate(about["outcomes"])
