@@ -8,10 +8,12 @@ from .graphs.box_cox import BCCG as BCCG
 from .graphs.box_cox import BCT as BCT
 from .graphs.sinh_arcsinh import SinhArcsinh as SinhArcsinh
 from .plots.centiles import plot_centiles as plot_centiles
+from .plots.conditional import plot_conditional as plot_conditional
 from .plots.effects import plot_effects as plot_effects
 from .plots.parameters import plot_params as plot_params
 from .plots.predictive import plot_predictive as plot_predictive
 from .plots.smooths import plot_smooths as plot_smooths
+from .plots.survival import plot_survival as plot_survival
 from .plots.worm import plot_worm as plot_worm
 from .posterior.averages import above as above
 from .response.transforms import Transform as Transform

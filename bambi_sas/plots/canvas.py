@@ -110,9 +110,26 @@ def ribbon(
         ax.vlines(x, *limits, color=style["color"], linewidth=style["linewidth"])
     if is_line:
         return ax.plot(x, estimate, **style)[0]
-    if len(x) * max(len(str(level)) + 1 for level in x) > 10 * _inches(ax):
-        ax.tick_params("x", labelrotation=90 if len(x) > 8 else 40)
+    _turn_crowded(ax, x)
     return ax.plot(x, estimate, "_", markersize=14, markeredgewidth=style["linewidth"], **style)[0]
+
+
+def points(ax: Axes, levels: np.ndarray, summary: np.ndarray, shift: float, colour: str) -> Any:
+    """Draw each level's estimate and limits, ``shift`` of the way towards the next level."""
+    places, names = (
+        np.arange(len(levels)),
+        [f"{x:g}" if type(x) is float else str(x) for x in levels.tolist()],
+    )
+    ax.set_xticks(places, names, parse_math=False)
+    ax.set_xlim(-0.5, len(levels) - 0.5)
+    _turn_crowded(ax, names)
+    ax.vlines(places + shift, *summary.T[1:], color=colour, linewidth=1.6)
+    return ax.plot(places + shift, summary[:, 0], "o", color=colour, markersize=5.5)[0]
+
+
+def _turn_crowded(ax: Axes, levels: Any) -> None:
+    if len(levels) * max(len(str(level)) + 1 for level in levels) > 10 * _inches(ax):
+        ax.tick_params("x", labelrotation=90 if len(levels) > 8 else 40)
 
 
 def colours(name: Any, count: int) -> tuple[str, ...]:
@@ -127,9 +144,11 @@ def counted(title: str, rows: int) -> str:
     return f"{title} (n = {rows:,})" if title else f"n = {rows:,}"
 
 
-def legend(ax: Axes, entries: dict[str, Any], title: str | None = None) -> None:
+def legend(ax: Axes, entries: dict[str, Any], title: str | None = None, **place: Any) -> None:
     """Add a legend from labels to artists."""
-    box = ax.legend(entries.values(), entries, title=title, frameon=False, fontsize="small")
+    box = ax.legend(
+        entries.values(), entries, title=title, frameon=False, fontsize="small", **place
+    )
     for text in (*box.get_texts(), box.get_title()):
         text.set_parse_math(False)
 
