@@ -89,13 +89,16 @@ def fit_many(
     spare = columns[~columns.isin(outcomes)][:_MOST_SPARE_COLUMNS]
     workers = min(cores, len(outcomes))
     store = _Store(directory)
+    # A search's model only names its file and its functions, but must be one that can be built.
+    needs_trials = search and stand_in.trials is not None
+    modelling = {"family": "beta_binomial"} | building if needs_trials else building
 
     def prepare(outcome: str) -> Any:
         own = [f"{left_side.rename(left, _own_names(stand_in, outcome))} ~ {right}", *others]
         # Other outcomes' columns stay behind, unless the formulas name them.
         named = text.names_in(own)
         rows = [x.loc[:, x.columns.isin(named) | x.columns.isin(spare)] for x in copies]
-        model = Model(formulas.unchecked(*own), rows if outcome in columns else copies, **building)
+        model = Model(formulas.unchecked(*own), rows if outcome in columns else copies, **modelling)
         settings = options | {
             "random_seed": None if seed is None else seed ^ zlib.crc32(outcome.encode())
         }
