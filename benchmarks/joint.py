@@ -1,7 +1,7 @@
 """How often `Fits.joint` flags people that it has not seen: python benchmarks/joint.py CSV [SEED].
 
-CSV is fcon1000.csv, which is under the GPL and so is not shipped. Each line gives the number scored,
-the shares beyond the 5% and the 1% level, and the range of the first between splits.
+CSV is fcon1000.csv, which is under the GPL and so is not shipped. Each line gives the number
+scored, the shares beyond the 5% and the 1% level, and the first's range between splits.
 """
 
 import sys
@@ -50,9 +50,9 @@ def brains(data: pd.DataFrame, rng: np.random.Generator) -> Cases:
     fits = fitted(formula, with_gaps(train, outcomes, rng), outcomes)
     yield "30% missing in both", fits.joint(with_gaps(test, outcomes, rng), **QUIET)
     yield "30% missing in training", fits.joint(test, **QUIET)
-    for start in (0, 20):
+    for start in range(0, 80, 20):
         fits = fitted("log(y) ~ age + sex", data[start : start + 20], outcomes)
-        yield f"20 people, {len(outcomes)} outcomes", fits.joint(data[40:], **QUIET)
+        yield f"20 people, {len(outcomes)} outcomes", fits.joint(data[80:], **QUIET)
 
 
 def simulated(rng: np.random.Generator, people: int = 50, count: int = 100) -> Cases:

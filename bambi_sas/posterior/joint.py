@@ -10,6 +10,7 @@ import numpy as np
 import scipy
 from scipy import special
 
+from bambi_sas import _threads
 from bambi_sas.posterior.factors import MOST_COMPONENTS, Factors, components
 
 # Fewer rows say too little of how far from the rest a healthy person may lie.
@@ -57,6 +58,7 @@ class JointReference:
     degrees: np.ndarray
     sizes: np.ndarray
 
+    @_threads.serial_blas()
     def scores(self, z: np.ndarray) -> np.ndarray:
         """Return each row's joint z-score. Each must have at least one outcome."""
         distance = Factors(self.loadings, self.uniqueness).solved(z)[0]
@@ -89,6 +91,7 @@ class People:
     groupings: list[np.ndarray]
 
 
+@_threads.serial_blas()
 def learn(
     z: np.ndarray,
     people: People,
@@ -170,7 +173,7 @@ def _f_scores(ratio: np.ndarray, count: np.ndarray, degrees: np.ndarray | float)
 def _fitted_f(
     distances: np.ndarray, counts: np.ndarray, weights: np.ndarray, clusters: np.ndarray
 ) -> tuple[float, float, float]:
-    """Return the likeliest scale and degrees of freedom, and the effective number of people.
+    """Return the most probable scale and degrees of freedom, and the effective number of people.
 
     ``distances`` has shape (subsets, rows), and the others (rows,).
     """
@@ -185,7 +188,10 @@ def _fitted_f(
         log_density = counts / 2 * np.log(odds) - (counts + degrees) / 2 * np.log1p(odds)
         log_density -= special.betaln(distinct / 2, degrees / 2)[copies]
         log_short = np.log(special.fdtr(distinct, degrees, limit / scale) + _LEAST_TAIL)[copies]
-        return -np.mean(np.where(is_short, log_short, log_density) @ weights)
+        # A few people often look lighter-tailed than their population. A prior in proportion to
+        # 1 / degrees keeps the estimate off that boundary (Chung et al. 2013).
+        log_prior = -logs[1] * (weights @ weights)
+        return -np.mean(np.where(is_short, log_short, log_density) @ weights) - log_prior
 
     # Beyond this many degrees of freedom it is a chi-square.
     bounds = np.log([[1e-3, 1e3], [1, 100 * counts.max()]])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bambi_sas import _messages, _threads
+from bambi_sas import _messages
 from bambi_sas.design.design import Design
 from bambi_sas.distribution.composed import Average
 from bambi_sas.posterior import imputations, joint, predictors, quantities
@@ -110,7 +110,7 @@ def training_scores(fit: Fit, _: None) -> TrainingScores | None:
 
 def learn(fits: Mapping[str, Fit], scores: Mapping[str, TrainingScores]) -> list[JointReference]:
     """Return a reference for each set of new factors; or none, from too few rows."""
-    # Neither the order of the outcomes nor the cores may change the answer.
+    # The order of the outcomes must not change the answer.
     outcomes = tuple(sorted(scores))
     keys = pd.Index([], np.uint64)
     for own in scores.values():
@@ -122,8 +122,7 @@ def learn(fits: Mapping[str, Fit], scores: Mapping[str, TrainingScores]) -> list
         z = {name: scores[name].under(new).reindex(keys) for name in outcomes}
         z = {name: own for name, own in z.items() if own.notna().any()}
         stacked, share = np.column_stack([*z.values()]), 1 / privacy.LEAST_LEVEL_ROWS
-        with _threads.serial_blas():
-            references.append(joint.learn(stacked, _people(about, new), share, tuple(z), new))
+        references.append(joint.learn(stacked, _people(about, new), share, tuple(z), new))
     return references
 
 
@@ -186,7 +185,7 @@ def table(
     z = pd.DataFrame({name: own[_Z] for name, own in scores.items()}, index, dtype=float)
     counts, votes = z.notna().sum(axis=1), pd.DataFrame(0.0, index, references[-1].new_factors)
     for own in scores.values():
-        votes += own.reindex(index, columns=votes.columns, fill_value=False).astype(float)
+        votes += own.astype(float).reindex(index, columns=votes.columns, fill_value=0.0)
     # A group may be known for some outcomes only. Then the majority decides.
     is_new = votes.gt(counts / 2, axis=0).to_numpy(bool)
     found = np.full(len(index), np.nan)
@@ -196,7 +195,7 @@ def table(
             found[rows] = reference.scores(z[rows].reindex(columns=reference.outcomes).to_numpy())
             _warn_of_extrapolation(counts[rows].max(), reference.counts[-1])
     worst = z[counts > 0].abs().idxmax(axis=1) if counts.any() else pd.Series(dtype=str)
-    return pd.DataFrame({"z": found, "outcomes": counts, "most_unusual": worst}, index)
+    return pd.DataFrame({"z": found, "outcomes": counts.astype(int), "most_unusual": worst}, index)
 
 
 def _warn_of_extrapolation(count: int, learnt: float) -> None:
