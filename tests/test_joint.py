@@ -97,6 +97,14 @@ def test_no_person_can_be_read_from_the_loadings():
     assert explained(loadings).max() < 0.1
 
 
+def test_few_people_get_only_the_components_that_none_of_them_dominates():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=(30, 12)) @ rng.normal(size=(12, 400)) + rng.normal(size=(30, 400))
+    loadings = learnt(z / z.std(axis=0)).loadings
+    # Twelve components would predict best, and would hold nearly all of everyone's scores.
+    assert 1 <= loadings.shape[1] <= 3
+
+
 def test_training_rows_are_scored_as_if_left_out():
     data = people(25, 3)
     fit = many(data, "y ~ x", ["a"], draws=2000)["a"]
