@@ -24,7 +24,7 @@ def turnbull(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the estimate of Turnbull (1976), from times above ``lows`` and at most ``highs``.
 
-    It can't say where in an innermost interval the curve falls, so that is put at the end.
+    It can't say where in an innermost interval the curve falls, so that is put in the middle.
     """
     falls = np.unique(highs)
     falls = falls[np.unique(np.searchsorted(falls, lows, "right"))]
@@ -36,6 +36,8 @@ def turnbull(
         before, below = below, np.append(0, masses.cumsum())
         if np.abs(below - before).max() < _TOLERANCE:
             break
+    earliest = np.sort(lows)[np.searchsorted(np.sort(lows), falls) - 1]
+    falls = (falls + np.where(np.isfinite(earliest), earliest, falls)) / 2
     return falls[np.isfinite(falls)], 1 - below[1:][np.isfinite(falls)]
 
 

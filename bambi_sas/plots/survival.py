@@ -132,7 +132,9 @@ def _levels(
     if by is not None:
         frames.require_columns(copies[0][1], [by])
         column = pd.concat(source[by] for _, source in copies)
-        labels = calibration.bands_of(column, _BANDS, column.nunique() <= len(canvas.COLOURS))
+        is_factor = by in design.columns and design.columns[by].is_factor
+        is_few = column.nunique() <= len(canvas.COLOURS)
+        labels = calibration.bands_of(column, _BANDS, is_factor or is_few)
     own = labels.codes.reshape(len(copies), -1)
     found = {
         name: [
