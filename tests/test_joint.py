@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import linear_rows
 from scipy import special, stats
 
 import bambi_sas as sas
@@ -206,3 +207,21 @@ def test_a_search_of_many_takes_trials():
     options = {"search": True, "max_candidates": 1, "random_seed": 1, **QUIET}
     found = sas.fit_many("y | trials(n) ~ 1", data, ["a"], **options)["a"]
     assert found.mean(data[:1]).estimate.item() == pytest.approx(data.a.mean(), abs=0.3)
+
+
+def test_fits_are_saved_even_if_their_correlation_cannot_be_learnt(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise ValueError("New groups need a Normal prior.")
+
+    fits = sas.fit_many("y ~ x", linear_rows(), ["y", "share"], family="gaussian", random_seed=1)
+    monkeypatch.setattr(jointly, "training_scores", refuse)
+    fits.save(tmp_path / "fits.zip")
+    assert list(sas.load(tmp_path / "fits.zip")) == ["y", "share"]
+
+
+def test_known_groups_taken_as_new_score_as_unseen_ones_do():
+    rows = linear_rows()
+    fits = sas.fit_many("y ~ x + (1|g)", rows, ["y", "share"], family="gaussian", random_seed=1)
+    for method in (fits.joint, fits.zscores):
+        unseen = method(rows[:5].assign(g="other"), new_groups="population")
+        pd.testing.assert_frame_equal(method(rows[:5], as_new="g"), unseen)

@@ -16,7 +16,8 @@ from bambi_sas.formula import frames
 from bambi_sas.plots import canvas, grid
 from bambi_sas.plots.subject import Subject
 from bambi_sas.posterior import conditioning, predictors, replicates
-from bambi_sas.workflow.fit import Fit
+from bambi_sas.workflow import visits
+from bambi_sas.workflow.fit import AsNew, Fit
 
 _LEAST_ROWS = 30
 _MOST_ROWS = 5000
@@ -32,6 +33,7 @@ def plot_predictive(
     prior: bool = False,
     random_seed: Any = 0,
     new_groups: str = "error",
+    as_new: AsNew = None,
     ax: Axes | None = None,
 ) -> Figure:
     """Draw the observed responses of some rows against what the model predicts for those rows.
@@ -53,7 +55,7 @@ def plot_predictive(
     prior : bool, default False
         Draw from the prior instead of the posterior.
     random_seed : int, default 0
-    new_groups : str, default "error"
+    new_groups, as_new
         As in `Fit`.
     ax : matplotlib.axes.Axes, optional
 
@@ -64,10 +66,11 @@ def plot_predictive(
     rng, prior = np.random.default_rng(random_seed), prior or isinstance(fit, Model)
     subject = Subject.of(fit.model if prior and isinstance(fit, Fit) else fit, rng)
     design, posterior = subject.design, subject.posterior.thinned(_DRAWS)
+    unseen, drawing, choice = visits.taken_as_new(posterior, new_groups, as_new)
     if data is None:
         rows = require_rows(subject.training, "A call with no data")
     else:
-        frame = predictors.read(posterior, data, new_groups, "observed")
+        frame = predictors.read(posterior, data, new_groups, "observed", unseen)
         source = kept_rows(design, frames.as_pandas(data), frame.columns)
         rows = Training(frame, design.response.observe(frame), source)
     subject, at = Subject(posterior, rows), at or {}
@@ -84,7 +87,7 @@ def plot_predictive(
         chosen = chosen[canvas.thinned(len(chosen), _MOST_ROWS)]
         chosen, weights = replicates.repeated(chosen, rows.observed.weights[chosen], _MOST_ROWS)
         frame = rows.frame.iloc[chosen]
-        drawn = conditioning.responses(posterior, frame, rng, new_groups)
+        drawn = conditioning.responses(drawing, frame, rng, choice)
         drawn = replicates.censored_alike(
             drawn, rows.observed, chosen, rng, design.response.knows_zeros
         )

@@ -17,8 +17,8 @@ from bambi_sas.plots.cohort import Cohort
 from bambi_sas.plots.subject import Subject
 from bambi_sas.posterior import imputations, predictors, quantities
 from bambi_sas.response.observations import STATUS_CODES
-from bambi_sas.workflow import calibration
-from bambi_sas.workflow.fit import Fit
+from bambi_sas.workflow import calibration, visits
+from bambi_sas.workflow.fit import AsNew, Fit
 
 # Enough for the edges of a ribbon.
 _DRAWS = 500
@@ -34,6 +34,7 @@ def plot_survival(
     data: Any = None,
     ci_prob: float = 0.95,
     new_groups: str = "error",
+    as_new: AsNew = None,
     until: float | None = None,
     ax: Axes | None = None,
 ) -> Figure:
@@ -52,7 +53,7 @@ def plot_survival(
     data : DataFrame, optional
         Use these rows instead of the training rows. Without the response, there are no steps.
     ci_prob : float, default 0.95
-    new_groups : str, default "error"
+    new_groups, as_new
         As in `Fit`.
     until : float, optional
         The last time to draw. By default, the last that was observed.
@@ -72,14 +73,15 @@ def plot_survival(
             f"Column {bound!r} gives each row an upper bound of its own, which a Kaplan-Meier "
             "curve can't allow for. Use plot_predictive()."
         )
-    levels = _levels(subject, data, by, new_groups)
+    unseen, posterior, choice = visits.taken_as_new(subject.posterior, new_groups, as_new)
+    levels = _levels(subject, data, by, new_groups, unseen)
     colours = canvas.colours(by, len(levels))
-    parts = imputations.split(subject.posterior.thinned(_DRAWS))
+    parts = imputations.split(posterior.thinned(_DRAWS))
     cohorts = {
-        name: [Cohort(part, copies[m % len(copies)], new_groups) for m, part in parts.items()]
+        name: [Cohort(part, copies[m % len(copies)], choice) for m, part in parts.items()]
         for name, copies in levels.items()
     }
-    whole = Cohort(subject.posterior, pd.concat(x[0] for x in levels.values()), new_groups)
+    whole = Cohort(posterior, pd.concat(x[0] for x in levels.values()), choice)
     if whole.enters_late and whole.observed is None:
         raise ValueError(
             f"The rows enter at different times, and without the column {response.column!r} it is "
@@ -114,7 +116,7 @@ def plot_survival(
 
 
 def _levels(
-    subject: Subject, data: Any, by: str | None, new_groups: str
+    subject: Subject, data: Any, by: str | None, new_groups: str, unseen: list[str]
 ) -> dict[str, list[pd.DataFrame]]:
     """Return the rows of each level that have any weight, in plain form, for each imputation."""
     design = subject.design
@@ -124,7 +126,7 @@ def _levels(
     else:
         data = frames.as_pandas(data)
         need = "observed" if design.response.column in data else "weighted"
-        frame = predictors.read(subject.posterior, data, new_groups, need)
+        frame = predictors.read(subject.posterior, data, new_groups, need, unseen)
         if need == "observed" and design.response.status:
             frames.require_columns(data, [design.response.status])
         copies = [(frame, kept_rows(design, data, frame.columns))]

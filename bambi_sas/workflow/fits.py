@@ -1,5 +1,6 @@
 """`Fits`: many outcomes' fits, and what they do together."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
@@ -19,6 +20,7 @@ from bambi_sas.storage import files, privacy
 from bambi_sas.storage import fits as storage
 from bambi_sas.workflow import evaluation, jobs, jointly, shelves
 from bambi_sas.workflow.fit import (
+    AsNew,
     Fit,
     Names,
     as_list,
@@ -152,11 +154,13 @@ class Fits(Mapping[str, Fit]):
         data: Any = None,
         *,
         new_groups: str = "error",
+        as_new: AsNew = None,
         executor: Executor | None = None,
         progressbar: bool = True,
     ) -> pd.DataFrame:
         """Return each row's z-score, with a column for each outcome; NaN where it has none."""
-        return self._wide(predictive_scores, data, new_groups, (executor, progressbar))
+        method = functools.partial(predictive_scores, as_new=as_new)
+        return self._wide(method, data, new_groups, (executor, progressbar))
 
     def joint(
         self,
@@ -164,6 +168,7 @@ class Fits(Mapping[str, Fit]):
         outcomes: Names = None,
         *,
         new_groups: str = "error",
+        as_new: AsNew = None,
         executor: Executor | None = None,
         progressbar: bool = True,
     ) -> pd.DataFrame:
@@ -178,7 +183,7 @@ class Fits(Mapping[str, Fit]):
             New people. Any of their outcomes may be missing.
         outcomes : list of str, optional
             Use only these.
-        new_groups : str, default "error"
+        new_groups, as_new
             As in `Fit`.
         executor, progressbar
             As for `fit_many`.
@@ -212,7 +217,7 @@ class Fits(Mapping[str, Fit]):
                 "not be learnt from the training rows. Name the others in outcomes=."
             )
         chosen = Fits({name: self._fetches[name] for name in names}, {})
-        call = functools.partial(jointly.new_scores, new_groups)
+        call = functools.partial(jointly.new_scores, new_groups, as_new)
         # Positions, because labels may repeat.
         rows, step, parts = frame.reset_index(drop=True), _MOST_SCORES // len(known), []
         for part in (rows[start : start + step] for start in range(0, len(rows) or 1, step)):
@@ -260,12 +265,13 @@ class Fits(Mapping[str, Fit]):
         z: float | Sequence[float] | None = None,
         ci_prob: float = 0.95,
         new_groups: str = "error",
+        as_new: AsNew = None,
         executor: Executor | None = None,
         progressbar: bool = True,
     ) -> pd.DataFrame:
         """Return the outcomes' tables of centiles, one after another, with a column ``outcome``."""
         call = functools.partial(
-            Fit.centiles, probs=probs, z=z, ci_prob=ci_prob, new_groups=new_groups
+            Fit.centiles, probs=probs, z=z, ci_prob=ci_prob, new_groups=new_groups, as_new=as_new
         )
         frame = None if data is None else frames.as_pandas(data)
         found = self._each(call, frame, (executor, progressbar), is_observed=False)[0]
@@ -282,11 +288,12 @@ class Fits(Mapping[str, Fit]):
         by: Names = None,
         *,
         new_groups: str = "error",
+        as_new: AsNew = None,
         executor: Executor | None = None,
         progressbar: bool = True,
     ) -> pd.DataFrame:
         """Return `Fit.evaluate`'s measures, with a row for each outcome and group of ``by``."""
-        call = functools.partial(Fit.evaluate, by=by, new_groups=new_groups)
+        call = functools.partial(Fit.evaluate, by=by, new_groups=new_groups, as_new=as_new)
         found = self._each(
             call, None if data is None else frames.as_pandas(data), (executor, progressbar), by
         )[0]
@@ -368,13 +375,18 @@ class Fits(Mapping[str, Fit]):
         # An error may quote a row's value or label.
         withheld = dict.fromkeys(self.errors, "It had failed before the fits were saved.")
         errors = self.errors if data else withheld
-        shelves.write_archive(
-            path, members(), errors, lambda: self._references((None, progressbar))
-        )
+
+        def joint() -> list[JointReference]:
+            # With the rows it can be learnt later. Where it can't be, the fits are still saved.
+            with contextlib.suppress(ValueError), _messages.collecting():
+                return self._joint if data else self._references((None, progressbar))
+            return []
+
+        shelves.write_archive(path, members(), errors, joint)
         rows = "the training rows" if data else "no training rows"
         levels = f"; the level names of {_messages.listing(named, 20)}" if named else ""
-        joint = "; a summary of the outcomes' correlation" if self._joint else ""
-        _messages.log.warning("%s holds %s%s%s.", path, rows, levels, joint)
+        summary = "; a summary of the outcomes' correlation" if self._joint else ""
+        _messages.log.warning("%s holds %s%s%s.", path, rows, levels, summary)
 
 
 def _held(fits: dict[str, Fit], errors: dict[str, str], joint: list[JointReference]) -> Fits:

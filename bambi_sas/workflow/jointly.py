@@ -17,7 +17,8 @@ from bambi_sas.posterior.joint import JointReference
 from bambi_sas.response.observations import Observations
 from bambi_sas.response.predictive import middle_score
 from bambi_sas.storage import privacy
-from bambi_sas.workflow.fit import Fit, contents_of
+from bambi_sas.workflow import visits
+from bambi_sas.workflow.fit import AsNew, Fit, contents_of
 
 type Names = tuple[str, ...]
 
@@ -162,12 +163,15 @@ def _people(about: pd.DataFrame, new_factors: Names) -> joint.People:
     return joint.People(about[_WEIGHT].to_numpy(float), clusters, list(codes.values()))
 
 
-def new_scores(new_groups: str, fit: Fit, rows: pd.DataFrame) -> pd.DataFrame | None:
+def new_scores(new_groups: str, as_new: AsNew, fit: Fit, rows: pd.DataFrame) -> pd.DataFrame | None:
     """Return some rows' z-scores, as ``_Z``; and for each factor, whose groups are unseen."""
     if not len(rows):
         return None
-    posterior, choice = contents_of(fit).sampled.posterior, predictors.predictive_choice(new_groups)
-    design, frame = posterior.design, predictors.read(posterior, rows, new_groups, "observed")
+    own = contents_of(fit).sampled.posterior
+    posterior, frame, choice, _ = visits.asked(
+        own, None, rows, new_groups, "observed", None, as_new
+    )
+    design, choice = posterior.design, predictors.predictive_choice(choice)
     middle, scope = _middle_scores(design.response.observe(frame)), design.scope(frame)
     compute = predictors.over_groups(lambda batch: quantities.pooled_score(middle(batch)), True)
     z = predictors.by_row(posterior, frame, compute, choice)[:, 0]

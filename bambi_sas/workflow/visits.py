@@ -43,16 +43,13 @@ def asked(
     """Read ``data`` and any rows that are ``given``. ``need`` is as for `predictors.read`."""
     predictors.require_choice(new_groups)
     design = posterior.design
-    unseen = _factors_named(design, as_new)
+    unseen, own, choice = taken_as_new(posterior, new_groups, as_new)
     if given is None:
         if data is None:
             frame = require_rows(training, "A call with no data").frame
         else:
             frame = predictors.read(posterior, data, new_groups, need, unseen)
-        if not unseen:
-            return Asked(posterior, frame, new_groups)
-        choice = "population" if new_groups == "error" else new_groups
-        return Asked(posterior.without_levels(unseen), frame, choice)
+        return Asked(own, frame, choice)
     if unseen:
         raise ValueError("given= already takes its people as new. Leave out as_new=.")
     if data is None:
@@ -68,6 +65,16 @@ def asked(
     distinct = visits.taken(~pd.DataFrame(visits._asdict()).duplicated().to_numpy())
     serial.require_usable(Visits(*map(np.append, others, distinct)))
     return Asked(posterior, frame, new_groups, Given(known))
+
+
+def taken_as_new(
+    posterior: Posterior, new_groups: str, as_new: Any
+) -> tuple[list[str], Posterior, str]:
+    """Return the factors of ``as_new``, a posterior without their groups, and what they get."""
+    if not (unseen := _factors_named(posterior.design, as_new)):
+        return [], posterior, new_groups
+    choice = "population" if new_groups == "error" else new_groups
+    return unseen, posterior.without_levels(unseen), choice
 
 
 def _factors_named(design: Design, as_new: Any) -> list[str]:
