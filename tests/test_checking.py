@@ -142,6 +142,13 @@ def test_each_outcome_has_its_own_search_and_check():
     assert fits.diagnostics()["check"].str.startswith("nothing found").all()
 
 
+def test_a_formula_for_extra_zeros_leaves_only_the_families_that_have_them():
+    counts = np.random.default_rng(6).poisson(np.exp(1 + DATA.x)) * (NOISE > -0.5)
+    formula, data = sas.bf("y ~ x", "zi ~ 1"), DATA.assign(y=counts)
+    fit = sas.fit_many(formula, data, "y", search=True, max_candidates=2, random_seed=1)["y"]
+    assert set(fit.candidates.family) == {"poisson", "negativebinomial"}
+
+
 def test_a_search_refuses_bad_input_by_its_cause():
     with pytest.raises(ValueError, match="'height'"):
         sas.search("y ~ height", DATA, progressbar=False)

@@ -90,8 +90,8 @@ def fit_many(
     workers = min(cores, len(outcomes))
     store = _Store(directory)
     # A search's model only names its file and its functions, but must be one that can be built.
-    needs_trials = search and stand_in.trials is not None
-    modelling = {"family": "beta_binomial"} | building if needs_trials else building
+    implied = searching.implied_family(stand_in, [main, *others]) if search else None
+    modelling = {"family": implied} | building if implied else building
 
     def prepare(outcome: str) -> Any:
         own = [f"{left_side.rename(left, _own_names(stand_in, outcome))} ~ {right}", *others]

@@ -19,6 +19,7 @@ from bambi_sas.formula import editing, frames, namespace, text
 from bambi_sas.learning import masses
 from bambi_sas.response import left_side
 from bambi_sas.response.families import FAMILIES
+from bambi_sas.response.response import Response
 from bambi_sas.workflow import checking, crossval, remedies, updating
 from bambi_sas.workflow.fit import Fit, contents_of, fitted
 from bambi_sas.workflow.residuals import Residuals, covariates_of
@@ -114,6 +115,16 @@ def search(
         state = _Search(frames.copies_of(data), building, options, seed, max_candidates, advance)
         state.explore(texts, getattr(family, "name", family))
         return state.winner()
+
+
+def implied_family(response: Response, texts: list[str]) -> str | None:
+    """Return the most general family that some formulas allow, if they rule out the default."""
+    named = editing.sides(texts)
+    if response.trials is not None:
+        return "beta_binomial"
+    if "zoi" in named or "coi" in named:
+        return "beta"
+    return "negativebinomial" if "zi" in named else "gaussian" if response.known_error else None
 
 
 @dataclass
@@ -226,13 +237,11 @@ class _Search:
         left = text.split(texts[0])[0]
         response = left_side.parse(left, self.building["extra_namespace"].get)
         self.column = response.column
-        family = family or ("beta_binomial" if response.trials is not None else None)
-        family = family or ("gaussian" if response.known_error else None)
+        is_open, family = family is None, family or implied_family(response, texts)
         zeros = [each for each in texts[1:] if text.split(each)[0] in masses.PARAMETERS]
         # A bad response is refused here, and not put down to every candidate.
-        hurdle = ["hu ~ 1"] if zeros and not family else zeros
         design, training = parts_of(
-            self._model(Candidate((f"{left} ~ 1", *hurdle), family or "gaussian"))
+            self._model(Candidate((f"{left} ~ 1", *zeros), family or "gaussian"))
         )
         assert training is not None
         y, recording = training.observed.values, design.response.recording
@@ -242,6 +251,8 @@ class _Search:
                 (editing.with_left(left, transform, self.column), *zeros, *others), name
             )
 
+        if is_open and family == "negativebinomial":
+            return [form(".", "poisson"), form(".", family)]
         if family and (FAMILIES[design.response.family].support[0] >= -1 or response.known_error):
             return [form(".", families.as_asked(design.response.family))]
         transforms, others = ["."], []
