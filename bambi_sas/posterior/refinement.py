@@ -1,0 +1,185 @@
+"""Choose a `Reference`'s nodes: halve intervals until interpolation agrees with the z-scores.
+
+The nodes are sought with a few draws, whose curves bend as the whole posterior's do. The table is
+then filled from all the draws, and tried against them.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from bambi_sas.posterior import tabulation, trials
+from bambi_sas.posterior.posterior import Posterior
+from bambi_sas.posterior.reference import Axis, Layout, Points, Reference
+
+MOST_ERROR = 0.02
+# A workbook of this many takes about 4 MB.
+MOST_VALUES = 300_000
+# What the search aims at, and what the last trial accepts. Each leaves room for untried points.
+_AIM, _ACCEPTED = 0.015, 0.018
+# Under 1e-6 lies beyond 5 SD, which is nothing beside the 3e-5 beyond 4.
+_FIRST_SCORES = np.linspace(-5, 5, 21)
+# Intervals of each axis to begin with, by the number of axes: enough to see a smooth's waves.
+_FIRST_INTERVALS = {1: 16, 2: 8}
+_FEWEST_INTERVALS = 2
+# The draws of the search; and of further ones, if its table fails the last trial.
+_GUIDE_DRAWS = (16, 128, 1024)
+# Where intervals are tried. A curve may cross its chord in the middle, so that alone won't do.
+_SHARES = (0.5, 0.2, 0.8)
+# An interval that has been halved so often holds a jump.
+_MOST_ROUNDS = 30
+# The last trial takes so many of the search's worst points for each share, and as many at random.
+_WORST_POINTS = 15
+# Trial measurements in memory at once.
+_CHUNK_SIZE = 2**17
+
+
+def refined(
+    posterior: Posterior, cells: pd.DataFrame, ranges: list[Axis], new_groups: str
+) -> tuple[Reference, float]:
+    """Return a table over some cells and the ranges of some axes, and its largest error in z."""
+    count = _FIRST_INTERVALS.get(len(ranges), _FEWEST_INTERVALS)
+    layout = Layout(cells, tuple(_divided(axis, count) for axis in ranges), _FIRST_SCORES)
+    for guide in map(posterior.thinned, _GUIDE_DRAWS):
+        reference, worst = _searched(guide, layout, new_groups)
+        layout = reference.layout
+        reference = tabulation.tabulate(posterior, guide, layout, new_groups)
+        points = _united([*worst, _scattered(layout)])
+        error = trials.errors(posterior, reference, new_groups, points, (0, 0.5))[0].max()
+        if error < _ACCEPTED:
+            return _with_step(posterior, reference, new_groups, points, float(error))
+    raise _refusal(f"its error stays at {error:.2g}")
+
+
+def _with_step(
+    posterior: Posterior, reference: Reference, new_groups: str, points: Points, error: float
+) -> tuple[Reference, float]:
+    """Admit measurements between the steps of any rounding, if they are scored as well."""
+    response = posterior.design.response
+    if not (step := 2 * response.recording.half_step):
+        return reference, error
+    if not response.is_count:
+        between = trials.errors(posterior, reference, new_groups, points, (0.5,), True)[0].max()
+        if between < _ACCEPTED:
+            return reference, max(error, float(between))
+    return replace(reference, step=step, origin=response.recording.origin), error
+
+
+def _searched(
+    posterior: Posterior, layout: Layout, new_groups: str
+) -> tuple[Reference, list[Points]]:
+    """Return a table that meets the aim, and the points at which it is worst."""
+    # The errors along z and along each axis add up.
+    allowance = _AIM / (len(layout.axes) + 1)
+    for _ in range(_MOST_ROUNDS):
+        if (size := math.prod(layout.shape) * len(layout.scores)) > MOST_VALUES:
+            counts = "".join(f"{len(x.nodes):,} of {x.name!r}, " for x in layout.axes)
+            raise _refusal(
+                f"it would need {size:,} values or more ({counts}{len(layout.scores)} of z, and "
+                f"{len(layout.cells):,} of the factors), and the limit is {MOST_VALUES:,}"
+            )
+        reference, worst = tabulation.tabulate(posterior, posterior, layout, new_groups), []
+        for share in _SHARES:
+            points, errors, blames = _tried(posterior, reference, new_groups, share)
+            worst.append(points.taken(np.argsort(errors)[-_WORST_POINTS:]))
+            if errors.max() > _AIM:
+                break
+        else:
+            return reference, worst
+        least = min(allowance, max(blame.max() for blame in blames))
+        *by_axis, by_score = (blame >= least for blame in blames)
+        axes = tuple(map(_halved, layout.axes, by_axis))
+        middles = _between(layout.scores, 0.5)[by_score]
+        layout = Layout(layout.cells, axes, np.union1d(layout.scores, middles))
+    place = zip(layout.axes, worst[-1].numbers[-1], strict=True)
+    where = " and ".join(f"{axis.name} = {x:g}" for axis, x in place) or "some measurement"
+    raise _refusal(f"the z-scores jump, or bend too sharply, near {where}")
+
+
+def _tried(
+    posterior: Posterior, reference: Reference, new_groups: str, share: float
+) -> tuple[Points, np.ndarray, list[np.ndarray]]:
+    """Try a table at its nodes and at some share of the way between them, in every combination.
+
+    Returns
+    -------
+    points : Points
+    errors : ndarray
+        The largest at each point.
+    blames : list of ndarray
+        For each axis and then for z, each interval's own error; or 0 if all in it meets the aim.
+    """
+    layout = reference.layout
+    lattice = replace(layout, axes=tuple(_interleaved(axis, share) for axis in layout.axes))
+    points, at_nodes = lattice.points, [slice(None), *[slice(None, None, 2)] * len(layout.axes)]
+    is_node = np.zeros(lattice.shape, bool)
+    is_node[*at_nodes] = True
+    errors, (own, total) = np.empty(is_node.size), np.zeros((2, len(layout.scores) - 1))
+    count = max(_CHUNK_SIZE // (2 * len(layout.scores)), 1)
+    for rows in (slice(start, start + count) for start in range(0, len(errors), count)):
+        found, intervals = trials.errors(
+            posterior, reference, new_groups, points.taken(rows), (0, share)
+        )
+        errors[rows], nodes = found.max(axis=1), is_node.ravel()[rows]
+        np.maximum.at(total, intervals, found)
+        np.maximum.at(own, intervals[nodes], found[nodes])
+    blames = [_blame(errors.reshape(lattice.shape), i + 1) for i in range(len(layout.axes))]
+    return points, errors, [*blames, np.where(total > _AIM, own, 0)]
+
+
+def _blame(errors: np.ndarray, axis: int) -> np.ndarray:
+    """Return how much worse each interval of one axis is inside than at its two nodes."""
+    along = np.moveaxis(errors, axis, 0).reshape(errors.shape[axis], -1)
+    inside, nodes = along[1::2], (along[:-1:2] + along[2::2]) / 2
+    return np.where(inside > _AIM, inside - nodes, 0).max(axis=1)
+
+
+def _between(nodes: np.ndarray, share: float | np.ndarray) -> np.ndarray:
+    return nodes[:-1] + share * np.diff(nodes)
+
+
+def _interleaved(axis: Axis, share: float) -> Axis:
+    """Return it with one more node in each interval, even if that repeats a whole number."""
+    inner = _between(axis.nodes, share)
+    inner = inner.round() if axis.is_whole else inner
+    return axis._replace(nodes=np.insert(axis.nodes, np.arange(1, len(axis.nodes)), inner))
+
+
+def _halved(axis: Axis, is_wanted: np.ndarray) -> Axis:
+    """Return it with a round number near the middle of some intervals."""
+    middles, gaps = _between(axis.nodes, 0.5)[is_wanted], np.diff(axis.nodes)[is_wanted]
+    # A unit of at most a third of the gap moves a middle by at most a sixth.
+    digits = np.zeros(len(gaps)) if axis.is_whole else np.ceil(-np.log10(gaps / 3))
+    added = [round(x, int(count)) for x, count in zip(middles.tolist(), digits, strict=True)]
+    return axis._replace(nodes=np.union1d(axis.nodes, added))
+
+
+def _divided(axis: Axis, count: int) -> Axis:
+    """Return a range in about ``count`` intervals, which is a power of two."""
+    for _ in range(int(math.log2(count))):
+        axis = _halved(axis, np.ones(len(axis.nodes) - 1, bool))
+    return axis
+
+
+def _scattered(layout: Layout) -> Points:
+    """Return random points, as many in a short interval as in a long one."""
+    rng, count = np.random.default_rng(0), _WORST_POINTS * len(_SHARES)
+    numbers = np.empty((count, len(layout.axes)))
+    for i, (_, nodes, is_whole) in enumerate(layout.axes):
+        x = np.interp(rng.uniform(0, len(nodes) - 1, count), np.arange(len(nodes)), nodes)
+        numbers[:, i] = x.round() if is_whole else x
+    return Points(rng.integers(len(layout.cells), size=count), numbers)
+
+
+def _united(parts: list[Points]) -> Points:
+    places = np.unique(np.vstack([np.column_stack(part) for part in parts]), axis=0)
+    return Points(places[:, 0].astype(int), places[:, 1:])
+
+
+def _refusal(cause: str) -> ValueError:
+    return ValueError(
+        f"No table of this grid comes within {MOST_ERROR} of the z-scores: {cause}. Narrow the "
+        "grid's ranges, hold a covariate at one value, or export parts of it to separate files."
+    )
