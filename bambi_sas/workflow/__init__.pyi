@@ -5,6 +5,7 @@ from . import crossval as crossval
 from . import display as display
 from . import effects as effects
 from . import evaluation as evaluation
+from . import exporting as exporting
 from . import following as following
 from . import hypotheses as hypotheses
 from . import norms as norms

@@ -251,6 +251,24 @@ class Fit:
         given = kept_rows(self._design, frames.as_pandas(grid), frame.columns)
         return given.rename(columns={name: f"{name}_input" for name in found}).assign(**found)
 
+    def export(self, path: files.PathLike, grid: Any, *, new_groups: str = "error") -> float:
+        """Write a reference that gives z-scores without Python, and holds no one's data.
+
+        Parameters
+        ----------
+        path : str or path
+            Ending in ``.xlsx`` for a workbook, ``.html`` for a page, or ``.csv`` for their table.
+        grid : DataFrame
+            Covariates. The file covers their combinations of levels, and each number's range.
+        new_groups : str, default "error"
+
+        Returns
+        -------
+        float
+            The largest error found against `zscores`, between -4 and 4. It is under 0.02.
+        """
+        return workflow.exporting.export(self._posterior, self._training, path, grid, new_groups)
+
     def mean(
         self,
         data: Any = None,
