@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from bambi_sas import _messages
 from bambi_sas.posterior import tabulation, trials
 from bambi_sas.posterior.posterior import Posterior
 from bambi_sas.posterior.reference import Axis, Layout, Points, Reference
@@ -17,6 +18,8 @@ from bambi_sas.posterior.reference import Axis, Layout, Points, Reference
 MOST_ERROR = 0.02
 # A workbook of this many takes about 4 MB.
 MOST_VALUES = 300_000
+# Each axis doubles the length of a workbook's formulas, which Excel limits.
+_MOST_AXES = 5
 # What the search aims at, and what the last trial accepts. Each leaves room for untried points.
 _AIM, _ACCEPTED = 0.015, 0.018
 # Under 1e-6 lies beyond 5 SD, which is nothing beside the 3e-5 beyond 4.
@@ -24,33 +27,42 @@ _FIRST_SCORES = np.linspace(-5, 5, 21)
 # Intervals of each axis to begin with, by the number of axes: enough to see a smooth's waves.
 _FIRST_INTERVALS = {1: 16, 2: 8}
 _FEWEST_INTERVALS = 2
-# The draws of the search; and of further ones, if its table fails the last trial.
-_GUIDE_DRAWS = (16, 128, 1024)
+# The draws of the search; and of another, if its table fails the last trial. A third takes all.
+_GUIDE_DRAWS = (16, 256)
 # Where intervals are tried. A curve may cross its chord in the middle, so that alone won't do.
 _SHARES = (0.5, 0.2, 0.8)
 # An interval that has been halved so often holds a jump.
 _MOST_ROUNDS = 30
-# The last trial takes so many of the search's worst points for each share, and as many at random.
-_WORST_POINTS = 15
+# Values times draws, over a search's rounds: about ten seconds of the default family.
+_MOST_WORK = 5e7
+# The last trial takes so many of the search's worst points for each share. It takes as many at
+# random, or this share of the table's rows if that is more.
+_WORST_POINTS, _RANDOM_SHARE = 15, 0.25
 # Trial measurements in memory at once.
 _CHUNK_SIZE = 2**17
+_TOO_UNCERTAIN = (
+    "somewhere in it the fit is so uncertain, as it is far from the training rows, that the tails "
+    "are too rough to follow"
+)
 
 
 def refined(
     posterior: Posterior, cells: pd.DataFrame, ranges: list[Axis], new_groups: str
 ) -> tuple[Reference, float]:
     """Return a table over some cells and the ranges of some axes, and its largest error in z."""
+    if len(ranges) > _MOST_AXES:
+        names = _messages.listing([axis.name for axis in ranges], len(ranges))
+        raise _refusal(f"the numbers {names} all vary, and the limit is {_MOST_AXES} of them")
     count = _FIRST_INTERVALS.get(len(ranges), _FEWEST_INTERVALS)
     layout = Layout(cells, tuple(_divided(axis, count) for axis in ranges), _FIRST_SCORES)
-    for guide in map(posterior.thinned, _GUIDE_DRAWS):
-        reference, worst = _searched(guide, layout, new_groups)
-        layout = reference.layout
+    for guide in (*map(posterior.thinned, _GUIDE_DRAWS), posterior):
+        layout, worst = _searched(guide, layout, new_groups)
         reference = tabulation.tabulate(posterior, guide, layout, new_groups)
         points = _united([*worst, _scattered(layout)])
         error = trials.errors(posterior, reference, new_groups, points, (0, 0.5))[0].max()
         if error < _ACCEPTED:
             return _with_step(posterior, reference, new_groups, points, float(error))
-    raise _refusal(f"its error stays at {error:.2g}")
+    raise _refusal(_TOO_UNCERTAIN)
 
 
 def _with_step(
@@ -67,12 +79,10 @@ def _with_step(
     return replace(reference, step=step, origin=response.recording.origin), error
 
 
-def _searched(
-    posterior: Posterior, layout: Layout, new_groups: str
-) -> tuple[Reference, list[Points]]:
-    """Return a table that meets the aim, and the points at which it is worst."""
+def _searched(posterior: Posterior, layout: Layout, new_groups: str) -> tuple[Layout, list[Points]]:
+    """Return a layout that meets the aim, and the points at which it is worst."""
     # The errors along z and along each axis add up.
-    allowance = _AIM / (len(layout.axes) + 1)
+    allowance, work = _AIM / (len(layout.axes) + 1), 0
     for _ in range(_MOST_ROUNDS):
         if (size := math.prod(layout.shape) * len(layout.scores)) > MOST_VALUES:
             counts = "".join(f"{len(x.nodes):,} of {x.name!r}, " for x in layout.axes)
@@ -80,6 +90,8 @@ def _searched(
                 f"it would need {size:,} values or more ({counts}{len(layout.scores)} of z, and "
                 f"{len(layout.cells):,} of the factors), and the limit is {MOST_VALUES:,}"
             )
+        if (work := work + size * posterior.size) > _MOST_WORK:
+            raise _refusal(_TOO_UNCERTAIN)
         reference, worst = tabulation.tabulate(posterior, posterior, layout, new_groups), []
         for share in _SHARES:
             points, errors, blames = _tried(posterior, reference, new_groups, share)
@@ -87,7 +99,7 @@ def _searched(
             if errors.max() > _AIM:
                 break
         else:
-            return reference, worst
+            return layout, worst
         least = min(allowance, max(blame.max() for blame in blames))
         *by_axis, by_score = (blame >= least for blame in blames)
         axes = tuple(map(_halved, layout.axes, by_axis))
@@ -165,10 +177,12 @@ def _divided(axis: Axis, count: int) -> Axis:
 
 def _scattered(layout: Layout) -> Points:
     """Return random points, as many in a short interval as in a long one."""
-    rng, count = np.random.default_rng(0), _WORST_POINTS * len(_SHARES)
+    rng = np.random.default_rng(0)
+    count = max(int(math.prod(layout.shape) * _RANDOM_SHARE), _WORST_POINTS * len(_SHARES))
     numbers = np.empty((count, len(layout.axes)))
     for i, (_, nodes, is_whole) in enumerate(layout.axes):
-        x = np.interp(rng.uniform(0, len(nodes) - 1, count), np.arange(len(nodes)), nodes)
+        # Some fall on the ends, where a few draws are least like all of them.
+        x = np.interp(rng.uniform(-0.1, 1.1, count), np.linspace(0, 1, len(nodes)), nodes)
         numbers[:, i] = x.round() if is_whole else x
     return Points(rng.integers(len(layout.cells), size=count), numbers)
 

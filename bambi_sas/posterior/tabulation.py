@@ -25,7 +25,7 @@ _DIGITS = 12
 # Stand-ins for infinity, which can't be interpolated: as a value, and as a normal quantile.
 _LARGEST_VALUE, _LARGEST_SCORE = 1e100, 30.0
 # A few draws have lighter tails than all of them, so they suggest values further out too.
-_FAR_SCORES = np.array([-6.5, -5.5, 5.5, 6.5])
+_FAR_SCORES = np.outer([-1, 1], [5.5, 6.5, 8, 10, 13])
 
 
 def tabulate(posterior: Posterior, guide: Posterior, layout: Layout, new_groups: str) -> Reference:
@@ -38,7 +38,8 @@ def tabulate(posterior: Posterior, guide: Posterior, layout: Layout, new_groups:
 
     def suggest(batch: RowBatch) -> np.ndarray:
         rest = _split(batch, places)[0]
-        return np.hstack([rest.true_quantile(z) for z in np.union1d(layout.scores, _FAR_SCORES)])
+        scores = layout.scores if guide is posterior else np.union1d(layout.scores, _FAR_SCORES)
+        return np.hstack([rest.true_quantile(z) for z in scores])
 
     suggested = predictors.by_row(guide, frame, predictors.over_groups(suggest, True), new_groups)
     suggested = suggested.clip(-_LARGEST_VALUE, _LARGEST_VALUE)

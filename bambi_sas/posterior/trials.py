@@ -37,10 +37,9 @@ def errors(
     local, recording = reference.at(points), response.recording
     measured = np.hstack([local.values[:, :-1] + x * np.diff(local.values) for x in shares])
     if off_grid:
-        # Values just inside a bound may be the furthest from the table's curve.
-        inward = np.array([1, -1]) * recording.half_step / 100
-        beside = np.array([recording.floor, recording.ceiling]) + inward
-        measured = np.hstack([measured, np.tile(beside[np.isfinite(beside)], (len(frame), 1))])
+        # Values just beside a mass may be the furthest from the table's curve.
+        beside = [x + side * recording.half_step / 100 for x in local.masses for side in (-1, 1)]
+        measured = np.hstack([measured, np.tile(beside, (len(frame), 1))])
     elif recording.step:
         measured = recording.snap(measured)
     measured = measured.clip(*(bound[:, None] for bound in response.recorded_bounds(frame)))

@@ -159,7 +159,8 @@ def _score(
         rest = f"IF({condition},{int(end == 'below')},{rest})"
     chance = rest = working.add("rest", rest)
     for i, value in enumerate(map(spelling, reference.masses)):
-        chance += f"+NORMSDIST({blend(f'mass_{i}')})*((1+SIGN({y}-({value})))/2-{rest})"
+        mass = working.add("mass", f"NORMSDIST({blend(f'mass_{i}')})")
+        chance += f"+{mass}*((1+SIGN({y}-({value})))/2-{rest})"
     least = rules.LEAST_CHANCE
     z = working.add("z", f"NORMSINV(MAX({least},MIN({chance},1-{least})))")
     reach, stated = rules.REACH, rules.STATED_REACH
