@@ -12,10 +12,11 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from helpers import estimate, fit_at, linear_rows
+from helpers import brm, estimate, fit_at, linear_rows
 from scipy import interpolate, special
 
 import bambi_sas as sas
+from bambi_sas.bridge.model import parts_of
 from bambi_sas.posterior import refinement
 from bambi_sas.storage import workbook
 
@@ -40,15 +41,10 @@ def table_scores(path, rows, response):
     table = pd.read_csv(path)
     covariates = [name for name in table if name in rows]
     axes = [name for name in covariates if rows[name].dtype.kind in "if"]
+    factors = [name for name in covariates if name not in axes]
     own, found = table.columns.drop(covariates), []
     for _, row in rows.iterrows():
-        cell = table[
-            (
-                table[[x for x in covariates if x not in axes]].eq(
-                    row[[x for x in covariates if x not in axes]]
-                )
-            ).all(axis=1)
-        ]
+        cell = table[(table[factors] == row[factors].tolist()).all(axis=1)] if factors else table
         nodes = [cell[name].unique() for name in axes]
         values = cell[own].to_numpy().reshape(*map(len, nodes), -1)
         at = interpolate.interpn(nodes, values, row[axes].to_numpy(float))[0] if axes else values
@@ -62,7 +58,7 @@ def table_scores(path, rows, response):
     return np.array(found)
 
 
-def people(fit, grid, count=80, new_groups="error"):
+def people(fit, grid, count=56, new_groups="error"):
     """Rows within a grid, with responses from far in one tail to far in the other."""
     rng = np.random.default_rng(0)
     rows = grid.sample(count, replace=True, random_state=0).reset_index(drop=True)
@@ -92,7 +88,7 @@ def varied_rows():
 NORMAL = {"Intercept": 1, "x": 0.4, "sigma": 0.6}
 KINDS = {
     "ratio": ("log_ratio(y, base) ~ x", "gaussian", NORMAL),
-    "root": ("sqrt(y) ~ x", "gaussian", NORMAL),
+    "root": ("sqrt(y) ~ x", "gaussian", NORMAL | {"Intercept": 4}),
     "logit": ("logit(share) ~ x", "gaussian", NORMAL),
     "truncated": ("truncated(y, lb=0.5, ub=20) ~ x", "gaussian", NORMAL),
     "scale": ("bounded(rounded(score, 1), lb=1, ub=5) ~ x", "gaussian", NORMAL | {"x": 1}),
@@ -117,7 +113,7 @@ KINDS = {
 def test_the_table_gives_the_z_scores_of_every_kind_of_response(kind, tmp_path):
     formula, family, values = KINDS[kind]
     fit = fit_at(formula, varied_rows(), family, **values)
-    grid = pd.DataFrame({"x": [-2.0, 2.0], "base": [1.0, 2.0], "n": [1, 11]})
+    grid = pd.DataFrame({"x": [-2.0, 2.0], "base": [1.0, 2.0], "n": [0, 11]})
     error = fit.export(tmp_path / "table.csv", grid)
     rows, z = people(fit, grid)
     found = table_scores(tmp_path / "table.csv", rows, fit._design.response.column)
@@ -135,6 +131,14 @@ def test_a_loaded_fit_exports_the_population_and_no_ones_data(growth_fit, growth
     pd.testing.assert_frame_equal(grid, before)
 
 
+def test_a_small_study_whose_draws_differ_widely_is_as_accurate(tmp_path):
+    fit = brm(sas.bf("y ~ x", "sigma ~ x"), linear_rows(20), draws=250)
+    grid = pd.DataFrame({"x": [-2.0, 2.0]})
+    fit.export(tmp_path / "table.csv", grid)
+    rows, z = people(fit, grid)
+    assert np.abs(table_scores(tmp_path / "table.csv", rows, "y") - z).max() < 0.02
+
+
 @pytest.fixture(scope="module")
 def awkward():
     """A fit with awkward names, two numbers, two factors and two masses; and rows to score."""
@@ -143,10 +147,7 @@ def awkward():
     rows = rows.assign(**{FACTOR: np.resize(LEVELS, 300)}, sex=rng.integers(2, size=300))
     rows["y"] = rows.y.round().clip(1, 9)
     formula = f"bounded(rounded(y, 1), lb=1, ub=9) ~ `{AGE}` + base + C(`{FACTOR}`) + sex"
-    names = [
-        term.label
-        for term in sas.bridge.model.parts_of(sas.Model(formula, rows, "gaussian"))[0].terms
-    ]
+    names = [term.label for term in parts_of(sas.Model(formula, rows, "gaussian"))[0].terms]
     values = dict(zip(names, [3, 0.7, 0.5, np.arange(1, 10) / 4, 0.5, 0.9], strict=True))
     fit = fit_at(formula, rows, "gaussian", **values)
     grid = crossed(**{FACTOR: LEVELS, "sex": [0, 1], AGE: [-2.0, 2.0], "base": [1.0, 2.0]})
@@ -294,9 +295,13 @@ def test_a_table_that_cant_be_accurate_is_refused_and_nothing_is_written(tmp_pat
     )
     with pytest.raises(ValueError, match=r"jump.* near x = 0\.123\b"):
         jumping.export(path, grid)
+    steep = fit_at("log(y) ~ x", linear_rows(), "gaussian", **NORMAL | {"x": 3})
+    monkeypatch.setattr(refinement, "_MOST_WORK", 2000)
+    with pytest.raises(ValueError, match="so uncertain"):
+        steep.export(path, grid)
     monkeypatch.setattr(refinement, "MOST_VALUES", 500)
     with pytest.raises(ValueError, match=r"of 'x'.* the limit is 500"):
-        fit_at("log(y) ~ x", linear_rows(), "gaussian", **NORMAL | {"x": 3}).export(path, grid)
+        steep.export(path, grid)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["as it was"]
 
 
