@@ -18,6 +18,7 @@ from scipy import interpolate, special
 import bambi_sas as sas
 from bambi_sas.bridge.model import parts_of
 from bambi_sas.posterior import refinement
+from bambi_sas.posterior.reference import Axis, Layout, Points, Reference
 from bambi_sas.storage import workbook
 
 LEVELS = ["=1+1", "</script>", "a*", "a?", "ab", "01", "1", "<r>é</r>", "'男\"", "NA"]
@@ -131,12 +132,22 @@ def test_a_loaded_fit_exports_the_population_and_no_ones_data(growth_fit, growth
     pd.testing.assert_frame_equal(grid, before)
 
 
-def test_a_small_study_whose_draws_differ_widely_is_as_accurate(tmp_path):
+def test_a_small_study_is_as_accurate_or_far_from_its_rows_is_refused(tmp_path):
     fit = brm(sas.bf("y ~ x", "sigma ~ x"), linear_rows(20), draws=250)
     grid = pd.DataFrame({"x": [-2.0, 2.0]})
     fit.export(tmp_path / "table.csv", grid)
     rows, z = people(fit, grid)
     assert np.abs(table_scores(tmp_path / "table.csv", rows, "y") - z).max() < 0.02
+    with pytest.raises(ValueError, match="so uncertain"):
+        fit.export(tmp_path / "table.csv", grid * 5)
+
+
+def test_a_ceiling_is_not_moved_by_interpolation():
+    # If it rose by one bit, a measurement at the ceiling would be scored as if it were below it.
+    layout = Layout(pd.DataFrame(index=[0]), (Axis("x", np.array([0.0, 0.3])),), np.r_[-5.0, 5])
+    table = Reference(layout, np.array([[1.0, 9], [1, 9]]), {}, {"below": np.array([5.0, 5.0])})
+    points = Points(np.zeros(1000, int), np.linspace(0, 0.3, 1000)[:, None])
+    assert set(table.at(points).ends["below"]) == {5.0}
 
 
 @pytest.fixture(scope="module")
@@ -296,9 +307,6 @@ def test_a_table_that_cant_be_accurate_is_refused_and_nothing_is_written(tmp_pat
     with pytest.raises(ValueError, match=r"jump.* near x = 0\.123\b"):
         jumping.export(path, grid)
     steep = fit_at("log(y) ~ x", linear_rows(), "gaussian", **NORMAL | {"x": 3})
-    monkeypatch.setattr(refinement, "_MOST_WORK", 2000)
-    with pytest.raises(ValueError, match="so uncertain"):
-        steep.export(path, grid)
     monkeypatch.setattr(refinement, "MOST_VALUES", 500)
     with pytest.raises(ValueError, match=r"of 'x'.* the limit is 500"):
         steep.export(path, grid)

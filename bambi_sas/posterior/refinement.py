@@ -1,7 +1,8 @@
 """Choose a `Reference`'s nodes: halve intervals until interpolation agrees with the z-scores.
 
 The nodes are sought with a few draws, whose curves bend as the whole posterior's do. The table is
-then filled from all the draws, and tried against them.
+then filled from all the draws, and tried against them. Their tails are heavier, so it may need more
+halving.
 """
 
 import math
@@ -18,6 +19,8 @@ from bambi_sas.posterior.reference import Axis, Layout, Points, Reference
 MOST_ERROR = 0.02
 # A workbook of this many takes about 4 MB.
 MOST_VALUES = 300_000
+# A t under log(), or a U-shaped beta, takes 90. More than this is chasing single draws.
+_MOST_SCORES = 150
 # Each axis doubles the length of a workbook's formulas, which Excel limits.
 _MOST_AXES = 5
 # What the search aims at, and what the last trial accepts. Each leaves room for untried points.
@@ -27,23 +30,21 @@ _FIRST_SCORES = np.linspace(-5, 5, 21)
 # Intervals of each axis to begin with, by the number of axes: enough to see a smooth's waves.
 _FIRST_INTERVALS = {1: 16, 2: 8}
 _FEWEST_INTERVALS = 2
-# The draws of the search; and of another, if its table fails the last trial. A third takes all.
-_GUIDE_DRAWS = (16, 256)
+# Enough to show how the curves bend. More would make the search slower, and little better.
+_FEW_DRAWS = 16
 # Where intervals are tried. A curve may cross its chord in the middle, so that alone won't do.
 _SHARES = (0.5, 0.2, 0.8)
 # An interval that has been halved so often holds a jump.
 _MOST_ROUNDS = 30
-# Values times draws, over a search's rounds: about ten seconds of the default family.
-_MOST_WORK = 5e7
+# How often a table may be filled from all the draws, and with how many values in all.
+_MOST_FILLS, _MOST_FILLED = 8, 2 * MOST_VALUES
+# Halving should cut an error to a quarter. A gross one that keeps this share will not go.
+_GROSS_ERROR, _LEAST_PROGRESS = 0.1, 0.8
 # The last trial takes so many of the search's worst points for each share. It takes as many at
 # random, or this share of the table's rows if that is more.
 _WORST_POINTS, _RANDOM_SHARE = 15, 0.25
 # Trial measurements in memory at once.
 _CHUNK_SIZE = 2**17
-_TOO_UNCERTAIN = (
-    "somewhere in it the fit is so uncertain, as it is far from the training rows, that the tails "
-    "are too rough to follow"
-)
 
 
 def refined(
@@ -55,14 +56,35 @@ def refined(
         raise _refusal(f"the numbers {names} all vary, and the limit is {_MOST_AXES} of them")
     count = _FIRST_INTERVALS.get(len(ranges), _FEWEST_INTERVALS)
     layout = Layout(cells, tuple(_divided(axis, count) for axis in ranges), _FIRST_SCORES)
-    for guide in (*map(posterior.thinned, _GUIDE_DRAWS), posterior):
-        layout, worst = _searched(guide, layout, new_groups)
+    guide, rng = posterior.thinned(_FEW_DRAWS), np.random.default_rng(0)
+    layout, worst = _searched(guide, layout, new_groups)
+    filled, error = 0, math.inf
+    for _ in range(_MOST_FILLS):
+        if (filled := filled + _checked_size(layout)) > _MOST_FILLED:
+            break
         reference = tabulation.tabulate(posterior, guide, layout, new_groups)
-        points = _united([*worst, _scattered(layout)])
-        error = trials.errors(posterior, reference, new_groups, points, (0, 0.5))[0].max()
+        points = _united([*worst, _scattered(layout, rng)])
+        errors, intervals = trials.errors(posterior, reference, new_groups, points, (0, 0.5))
+        earlier, error = error, float(errors.max())
         if error < _ACCEPTED:
-            return _with_step(posterior, reference, new_groups, points, float(error))
-    raise _refusal(_TOO_UNCERTAIN)
+            return _with_step(posterior, reference, new_groups, points, error)
+        if error > max(_GROSS_ERROR, _LEAST_PROGRESS * earlier):
+            break
+        is_poor = errors > _AIM
+        worst.append(points.taken(is_poor.any(axis=1)))
+        # What is poor even at the nodes of z needs more nodes of the covariates.
+        at_nodes = trials.errors(posterior, reference, new_groups, worst[-1], (0,))[0].max(axis=1)
+        numbers = worst[-1].numbers[at_nodes > _AIM / 2]
+        by_axis = [
+            np.histogram(x, axis.nodes)[0] > 0
+            for axis, x in zip(layout.axes, numbers.T, strict=True)
+        ]
+        by_score = np.isin(np.arange(len(layout.scores) - 1), intervals[is_poor])
+        layout = _finer(layout, by_axis, by_score)
+    raise _refusal(
+        f"near {_place(layout, points.numbers[errors.max(axis=1).argmax()])} the fit is so "
+        "uncertain that its tails are too rough to follow"
+    )
 
 
 def _with_step(
@@ -82,16 +104,9 @@ def _with_step(
 def _searched(posterior: Posterior, layout: Layout, new_groups: str) -> tuple[Layout, list[Points]]:
     """Return a layout that meets the aim, and the points at which it is worst."""
     # The errors along z and along each axis add up.
-    allowance, work = _AIM / (len(layout.axes) + 1), 0
+    allowance = _AIM / (len(layout.axes) + 1)
     for _ in range(_MOST_ROUNDS):
-        if (size := math.prod(layout.shape) * len(layout.scores)) > MOST_VALUES:
-            counts = "".join(f"{len(x.nodes):,} of {x.name!r}, " for x in layout.axes)
-            raise _refusal(
-                f"it would need {size:,} values or more ({counts}{len(layout.scores)} of z, and "
-                f"{len(layout.cells):,} of the factors), and the limit is {MOST_VALUES:,}"
-            )
-        if (work := work + size * posterior.size) > _MOST_WORK:
-            raise _refusal(_TOO_UNCERTAIN)
+        _checked_size(layout)
         reference, worst = tabulation.tabulate(posterior, posterior, layout, new_groups), []
         for share in _SHARES:
             points, errors, blames = _tried(posterior, reference, new_groups, share)
@@ -100,14 +115,38 @@ def _searched(posterior: Posterior, layout: Layout, new_groups: str) -> tuple[La
                 break
         else:
             return layout, worst
-        least = min(allowance, max(blame.max() for blame in blames))
+        least = min(allowance, max(blame.max() for blame in blames) / 2)
         *by_axis, by_score = (blame >= least for blame in blames)
-        axes = tuple(map(_halved, layout.axes, by_axis))
-        middles = _between(layout.scores, 0.5)[by_score]
-        layout = Layout(layout.cells, axes, np.union1d(layout.scores, middles))
-    place = zip(layout.axes, worst[-1].numbers[-1], strict=True)
-    where = " and ".join(f"{axis.name} = {x:g}" for axis, x in place) or "some measurement"
+        layout = _finer(layout, by_axis, by_score)
+    where = _place(layout, worst[-1].numbers[-1])
     raise _refusal(f"the z-scores jump, or bend too sharply, near {where}")
+
+
+def _checked_size(layout: Layout) -> int:
+    """Return the number of a table's values, unless it is too large."""
+    if (size := math.prod(layout.shape) * len(layout.scores)) > MOST_VALUES:
+        counts = "".join(f"{len(axis.nodes):,} of {axis.name!r}, " for axis in layout.axes)
+        raise _refusal(
+            f"it would need {size:,} values or more ({counts}{len(layout.scores)} of z, and "
+            f"{len(layout.cells):,} of the factors), and the limit is {MOST_VALUES:,}"
+        )
+    if len(layout.scores) > _MOST_SCORES:
+        raise _refusal(
+            f"it would need over {_MOST_SCORES} values of z in a row, as happens where a fit is so "
+            "uncertain that its tails are too rough to follow"
+        )
+    return size
+
+
+def _finer(layout: Layout, by_axis: list[np.ndarray], by_score: np.ndarray) -> Layout:
+    """Return it with the marked intervals of each axis, and of z, halved."""
+    scores = np.union1d(layout.scores, _between(layout.scores, 0.5)[by_score])
+    return Layout(layout.cells, tuple(map(_halved, layout.axes, by_axis)), scores)
+
+
+def _place(layout: Layout, numbers: np.ndarray) -> str:
+    pairs = zip(layout.axes, numbers, strict=True)
+    return " and ".join(f"{axis.name} = {x:g}" for axis, x in pairs) or "the extremes"
 
 
 def _tried(
@@ -175,9 +214,8 @@ def _divided(axis: Axis, count: int) -> Axis:
     return axis
 
 
-def _scattered(layout: Layout) -> Points:
+def _scattered(layout: Layout, rng: np.random.Generator) -> Points:
     """Return random points, as many in a short interval as in a long one."""
-    rng = np.random.default_rng(0)
     count = max(int(math.prod(layout.shape) * _RANDOM_SHARE), _WORST_POINTS * len(_SHARES))
     numbers = np.empty((count, len(layout.axes)))
     for i, (_, nodes, is_whole) in enumerate(layout.axes):
