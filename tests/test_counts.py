@@ -223,3 +223,10 @@ def test_a_count_family_compares_with_transforms_of_the_same_column(absences):
 def test_bad_input_is_refused(formulas, family, y, message):
     with pytest.raises(ValueError, match=message):
         sas.Model(sas.bf(*formulas), pd.DataFrame({"y": y, "n": 5}), family)
+
+
+@pytest.mark.parametrize(("trials", "said"), [([0, 5, 5, 5], "0 in 10 rows"), ([1] * 4, "binary")])
+def test_trials_that_say_too_little_are_refused_by_their_cause(trials, said):
+    data = pd.DataFrame({"y": [0, 1, 0, 1] * 10, "n": trials * 10})
+    with pytest.raises(ValueError, match=said):
+        sas.Model("y | trials(n) ~ 1", data, "beta_binomial")

@@ -261,6 +261,8 @@ def check_response(design: Design, training: Training, is_distributional: bool) 
     response, frame, observed = design.response, training.frame, training.observed
     if response.own:
         _check_own_transform(response, observed, frame)
+    if response.trials is not None:
+        _check_trials(response, observed.trials)
     counted = observed[observed.is_continuous & (observed.weights > 0)]
     y = counted.modelled
     if (
@@ -283,6 +285,19 @@ def check_response(design: Design, training: Training, is_distributional: bool) 
                 f"{describe_ties(response, observed, tied)}, and a continuous density would "
                 f"collapse onto it. {TIES_REMEDY}"
             )
+
+
+def _check_trials(response: Response, trials: np.ndarray) -> None:
+    if empty := np.sum(trials == 0):
+        raise ValueError(
+            f"The trials {response.trials!r} are 0 in {_messages.rows(empty)}, which say nothing "
+            f"of {response.column!r}. Remove those rows."
+        )
+    if trials.max() == 1:
+        raise ValueError(
+            f"Column {response.column!r} is out of one trial in every row, so it is binary. Use "
+            "bambi.Model with family='bernoulli'."
+        )
 
 
 def _check_grid(response: Response, observed: Observations) -> None:
