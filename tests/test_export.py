@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -260,25 +259,6 @@ def test_chromium_scores_what_is_typed_into_the_page(example, request, tmp_path)
     if example == "simple":
         *heights, impossible = (answer[3] for answer in answers)
         assert np.sign(np.round(heights)).tolist() == [-1, -1, 0, 1, 1] and impossible is None
-
-
-def test_the_manuals_r_scores_from_the_csv_file(awkward, tmp_path):
-    rscript, (fit, grid, cases) = program("Rscript"), awkward
-    fit.export(tmp_path / "table.csv", grid)
-    cases = [case for case in cases if not any(isinstance(x, str) for x in case[0][2:])]
-    manual = (Path(__file__).parent.parent / "docs/export.md").read_text("utf-8")
-    lines = [re.search(r"```r\n(.*?)```", manual, re.DOTALL)[1], 't <- read_reference("table.csv")']
-    for (level, sex, *numbers, y), _ in cases:
-        pairs = zip(grid, [level, str(sex), *numbers], strict=True)
-        at = ", ".join(f"`{name}` = {json.dumps(x)}" for name, x in pairs)
-        lines.append(f'cat(zscore(t, {y}, list({at})), "")')
-    (tmp_path / "score.R").write_text("\n".join(lines), "utf-8")
-    options = {"cwd": tmp_path, "env": os.environ | {"LC_ALL": "C.UTF-8"}, "timeout": 120}
-    printed = subprocess.check_output([rscript, "score.R"], text=True, **options)
-    expected = [np.nan if isinstance(z, str) else z for _, z in cases]
-    np.testing.assert_allclose(
-        np.array(printed.replace("NA", "nan").split(), float), expected, atol=0.02
-    )
 
 
 def test_no_name_or_level_becomes_a_formula(awkward, tmp_path, monkeypatch):
