@@ -1,4 +1,4 @@
-"""Time `Fit.export` on real data, and score new rows with the manual's R: ``exports.py RSCRIPT``."""
+"""Time `Fit.export` on real data, and score rows with the manual's R: ``exports.py RSCRIPT``."""
 
 import re
 import subprocess
@@ -15,7 +15,8 @@ MANUAL = Path(__file__).parent.parent / "docs" / "export.md"
 SCORE = """
 table <- read_reference("reference.csv")
 rows <- read.csv("rows.csv")
-for (i in seq_len(nrow(rows))) cat(zscore(table, rows[i, 1], as.list(rows[i, -1, drop = FALSE])), "")
+for (i in seq_len(nrow(rows)))
+  cat(zscore(table, rows[i, 1], as.list(rows[i, -1, drop = FALSE])), "")
 """
 # Each model's rows, with the response first; its formulas; and its family.
 MODELS = {
