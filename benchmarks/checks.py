@@ -42,6 +42,16 @@ REAL = {
     ("openintro", "babies"): "bwt gestation parity age height weight smoke",
     ("openintro", "bdims"): "wgt hgt wai_gi hip_gi age sex",
     ("Stat2Data", "Kids198"): "Weight Height Age Sex",
+    ("AER", "Guns"): "violent income density prisoners afam law",
+    ("AER", "Journals"): "subs price pages citations foundingyear",
+    ("carData", "Prestige"): "income education women prestige",
+    ("MASS", "crabs"): "BD FL RW sp sex",
+    ("ISLR", "College"): "Outstate Private PhD Expend Top10perc",
+    ("ISLR", "Credit"): "Rating Income Age Cards Student",
+    ("DAAG", "possum"): "totlngth hdlngth skullw taill sex age",
+    ("datasets", "quakes"): "stations mag depth lat long",
+    ("mosaicData", "Galton"): "height father mother sex nkids",
+    ("wooldridge", "wage2"): "wage educ exper tenure IQ married urban",
 }
 
 
