@@ -40,6 +40,8 @@ _MOST_LOW_RANK = 64
 _PILOT = {"chains": 2, "tune": 100, "draws": 40, "maxdepth": 6, "progress_bar": False}
 # With more nodes a row than this, the exact sampler is quicker than the quadrature.
 _MOST_NODES = 200
+# So it is if the groups that a stand-in keeps exact cost so many times as much as all the rows.
+_MOST_KEPT = 5
 _MOST_WEIGHED = 6
 # From a rough mode: how often the stand-in may move, and the slope at which it has arrived.
 _MOST_MOVES, _NEAR_MODE = 4, 2.5
@@ -206,6 +208,8 @@ class Sampler:
                 stand_in = stand_in.refitted(exact.inputs(pilot[:400]), is_cautious=True)
             if not stand_in.variance < importance.MOST_VARIANCE:
                 # So poor a stand-in's draws would only mislead the exact sampler.
+                return None, None
+            if stand_in.kept_rows > _MOST_KEPT * self.rows and not self.weighted:
                 return None, None
             density = refine(exact.with_likelihood(stand_in.function), pilot, self.cores)
             own = options | {"exact_normal_trajectory": bool(stand_in.kept_rows)}
