@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import bambi_sas as sas
 from bambi_sas.formula import editing
+from bambi_sas.workflow import searching
 
 rng = np.random.default_rng(1)
 DATA = pd.DataFrame({"x": rng.uniform(-1, 1, 400), "g": rng.choice(["a", "b"], 400)})
@@ -147,6 +148,19 @@ def test_a_formula_for_extra_zeros_leaves_only_the_families_that_have_them():
     formula, data = sas.bf("y ~ x", "zi ~ 1"), DATA.assign(y=counts)
     fit = sas.fit_many(formula, data, "y", search=True, max_candidates=2, random_seed=1)["y"]
     assert set(fit.candidates.family) == {"poisson", "negativebinomial"}
+
+
+def test_a_winner_that_is_not_clean_gives_way_to_itself_with_a_straight_scale(monkeypatch):
+    def fitted(model, options):
+        fit, complaint = real(model, options)
+        return fit, "trouble" if "sigma ~ s(x)" in model.formula.get_all_formulas() else complaint
+
+    real = searching.fitted
+    monkeypatch.setattr(searching, "fitted", fitted)
+    data = DATA.assign(y=2 * np.sin(4 * DATA.x) + NOISE * np.exp(DATA.x**2 + DATA.x - 2))
+    fit = sas.search("y ~ x", data, family="gaussian", progressbar=False)
+    assert "trouble" in list(fit.candidates.note)
+    assert chosen(fit).formula == "y ~ s(x); sigma ~ x"
 
 
 def test_a_search_refuses_bad_input_by_its_cause():

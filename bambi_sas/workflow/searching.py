@@ -1,5 +1,6 @@
 """`search`: a forward selection that score tests guide and LOO judges. See docs/checking.md."""
 
+import re
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -294,8 +295,12 @@ class _Search:
                 fit.candidates = _table(scores, chosen)
                 return fit
             scores[chosen] = scores[chosen]._replace(note=complaint)
-            # Its likes would fail alike, and as slowly.
-            most_smooths = _smooths(*chosen.formulas) * 2 // 3
+            # Its likes would fail alike, and as slowly. A curved scale is the usual cause.
+            plainer = _straightened(chosen, self.first[0])
+            self.screen([plainer])
+            scores, most_smooths = self.scores | scores, _smooths(*plainer.formulas)
+            if plainer == chosen:
+                most_smooths = most_smooths * 2 // 3
         notes = [score.note for score in scores.values() if score.elpd is not None and score.note]
         raise ValueError(f"None of the best candidates gave a clean fit. {notes[0]}")
 
@@ -317,6 +322,18 @@ def _sweeps(design: Design, training: Training | None) -> tuple[list[str], ...]:
     numbers = [x for x in columns if design.columns[str(x.name)].is_continuous]
     location = steps("mean", [x for x in numbers if x.nunique() > 10])
     return location, location + steps("spread", columns)
+
+
+def _straightened(candidate: Candidate, typed: Candidate) -> Candidate:
+    """Return it with lines for the smooths that the search gave the scale and the shape."""
+    own, others = editing.sides(typed.formulas), []
+    for name, right in editing.sides(candidate.formulas).items():
+        for _, term in editing.summands(right):
+            smooth = re.fullmatch(r"s\((.+?)(, k=40)?\)", term)
+            if smooth and term not in own.get(name, ""):
+                right = editing.with_right(right, f". - {term} + {smooth[1]}")
+        others.append(f"{name} ~ {right}")
+    return Candidate((candidate.formulas[0], *others), candidate.family)
 
 
 def _smooths(*texts: str) -> int:
