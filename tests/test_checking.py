@@ -158,7 +158,8 @@ def test_a_winner_that_is_not_clean_gives_way_to_itself_with_a_straight_scale(mo
     real = searching.fitted
     monkeypatch.setattr(searching, "fitted", fitted)
     data = DATA.assign(y=2 * np.sin(4 * DATA.x) + NOISE * np.exp(DATA.x**2 + DATA.x - 2))
-    fit = sas.search("y ~ x", data, family="gaussian", progressbar=False)
+    with pytest.warns(UserWarning, match="plainer one"):
+        fit = sas.search("y ~ x", data, family="gaussian", progressbar=False)
     assert "trouble" in list(fit.candidates.note)
     assert chosen(fit).formula == "y ~ s(x); sigma ~ x"
 

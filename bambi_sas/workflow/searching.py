@@ -293,6 +293,11 @@ class _Search:
                 fit, complaint = self._fit(chosen)
             if complaint is None:
                 fit.candidates = _table(scores, chosen)
+                if (loss := self.scores[self.best].total - top.total) > _CLEAR_DIFFERENCE:
+                    _messages.warn(
+                        f"The best model of {self.column!r} gave no clean fit, so this is a "
+                        f"plainer one, about {loss:.0f} worse in LOO. See the notes in .candidates."
+                    )
                 return fit
             scores[chosen] = scores[chosen]._replace(note=complaint)
             # Its likes would fail alike, and as slowly. A curved scale is the usual cause.
