@@ -156,9 +156,8 @@ class Design:
 
     @property
     def coarse_to_fine(self) -> list[str]:
-        """Those factors, by their numbers of groups. One saved without them may have had any."""
-        sizes = {name: (x.is_withheld, len(x.levels)) for name, x in self.groupings.items()}
-        return sorted(sizes, key=sizes.__getitem__)
+        """Those factors, by their numbers of groups."""
+        return sorted(self.groupings, key=lambda name: self.groupings[name].fineness)
 
     def columns_only_of(self, factors: Collection[str]) -> list[str]:
         """Return the columns that do nothing but name the groups of some factors."""

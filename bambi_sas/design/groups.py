@@ -78,6 +78,11 @@ class Grouping:
         """The names in it."""
         return expressions.variables(*self.nodes)
 
+    @property
+    def fineness(self) -> tuple[bool, int]:
+        """A key that sorts by the number of groups. One saved without them may have had any."""
+        return self.is_withheld, len(self.levels)
+
     def is_in(self, scope: Scope) -> bool:
         """Say whether some rows have its columns."""
         return all(name in scope.frame for name in self.variables if name in scope.columns)
@@ -108,6 +113,10 @@ class Grouping:
     def positions(self, levels: list[str]) -> np.ndarray:
         """Return where some levels are among its own, or -1 for those that it has not learnt."""
         return np.array([self._positions.get(level, -1) for level in levels], dtype=np.int64)
+
+    def positions_in(self, scope: Scope) -> np.ndarray:
+        """Return the `positions` of some rows' levels; just -1 if they lack its columns."""
+        return self.positions(self.groups(scope)[1]) if self.is_in(scope) else np.array([-1])
 
 
 def _number(value: Any) -> Any:

@@ -90,8 +90,7 @@ class Request:
         design, said = self.posterior.design, []
         scope = design.scope(pd.concat([frames[0], *(each[:1] for each in frames[1:])]))
         for name, factor in design.groupings.items():
-            at = factor.positions(factor.groups(scope)[1] if factor.is_in(scope) else [""])
-            kinds = np.unique(np.where(at >= 0, "known", self.new_groups))
+            kinds = np.unique(np.where(factor.positions_in(scope) >= 0, "known", self.new_groups))
             said.append(f"{name}: {' and '.join(kinds)}")
         return {"groups": "; ".join(said)} if said else {}
 

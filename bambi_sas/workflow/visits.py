@@ -102,7 +102,7 @@ def require_known_groups(design: Design, frame: pd.DataFrame, new_groups: str) -
     """Refuse a group whose unknown effect would add to the correlation of a person's rows."""
     scope = design.scope(frame)
     for name, grouping in design.groupings.items() if new_groups != "typical" else ():
-        if not grouping.is_in(scope) or grouping.positions(grouping.groups(scope)[1]).min() < 0:
+        if grouping.positions_in(scope).min() < 0:
             raise ValueError(
                 f"One person's visits share a group of {name!r}, whose effect the fit doesn't "
                 "know. Learn it with fit.adapt(), or pass new_groups='typical' to give it none."
@@ -145,7 +145,7 @@ def _by_effects(
     design = posterior.design
     if not design.groups:
         raise ValueError(f"given= {_NEEDS}")
-    group = design.groupings[design.coarse_to_fine[-1]].variables[-1]
+    group = max(design.groupings.values(), key=lambda x: x.fineness).variables[-1]
     own = answers.gains.factors_of(design, group)
     frames.require_columns(given, [name for x in design.groupings.values() for name in x.variables])
     known = predictors.read(posterior, given, new_groups, "observed", own)
