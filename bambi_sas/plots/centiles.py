@@ -16,7 +16,7 @@ from bambi_sas.bridge.model import Model
 from bambi_sas.formula import frames
 from bambi_sas.plots import canvas, grid, paths
 from bambi_sas.plots.grid import Cell, Line
-from bambi_sas.plots.subject import Subject
+from bambi_sas.plots.subject import Subject, require_unnamed_groups
 from bambi_sas.posterior import predictors, quantities, tables
 from bambi_sas.posterior.quantities import CENTILES
 from bambi_sas.workflow.fit import Fit
@@ -160,8 +160,7 @@ class _Fan:
     new_groups: str
 
     def __post_init__(self) -> None:
-        if self.new_groups not in ("population", "typical"):
-            raise _messages.unknown("new_groups", self.new_groups, ("population", "typical"))
+        require_unnamed_groups(self.new_groups)
 
     def _quantity(self, scores: np.ndarray) -> quantities.Quantity:
         is_rounded = self.line.subject.design.response.recording.step

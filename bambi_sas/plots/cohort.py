@@ -105,11 +105,8 @@ class Cohort:
         rows = self._order if is_chosen is None else self._order[is_chosen[self._order]]
         weights = self.response.weights_of(self.frame)[rows]
         shares = weights / weights.sum()
-        if len(rows) > _ROWS:
-            marks = np.searchsorted(shares.cumsum(), (np.arange(_ROWS) + 0.5) / _ROWS)
-            rows, counts = np.unique(rows[marks], return_counts=True)
-            shares = counts / _ROWS
-        return Population(self.posterior, self.frame.iloc[rows], shares, self.new_groups)
+        whole = Population(self.posterior, self.frame.iloc[rows], shares, self.new_groups)
+        return whole.sampled(_ROWS) if len(rows) > _ROWS else whole
 
 
 def _lasting(start: float, end: float, batch: RowBatch) -> list[np.ndarray]:

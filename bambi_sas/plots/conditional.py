@@ -13,7 +13,7 @@ from matplotlib.ticker import PercentFormatter
 from bambi_sas import _messages
 from bambi_sas.plots import canvas, grid
 from bambi_sas.plots.grid import Cell, Line
-from bambi_sas.plots.subject import Subject
+from bambi_sas.plots.subject import Subject, require_fit, require_unnamed_groups
 from bambi_sas.posterior import averages, predictors, quantities, tables
 from bambi_sas.workflow.fit import Fit
 
@@ -59,10 +59,8 @@ def plot_conditional(
     -------
     matplotlib.figure.Figure
     """
-    if not isinstance(fit, Fit):
-        raise ValueError(f"plot_conditional needs a Fit, as brm() gives, not {type(fit).__name__}.")
-    if new_groups not in ("population", "typical"):
-        raise _messages.unknown("new_groups", new_groups, ("population", "typical"))
+    require_fit("plot_conditional", fit)
+    require_unnamed_groups(new_groups)
     subject, wanted, at = Subject.of(fit), averages.checked(of), dict(at or {})
     line, design = Line(subject, x), subject.design
     if by is not None and by not in design.columns:

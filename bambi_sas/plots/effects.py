@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from bambi_sas.plots import canvas, grid
-from bambi_sas.plots.subject import Subject
+from bambi_sas.plots.subject import Subject, require_fit
 from bambi_sas.posterior import quantities, tables
 from bambi_sas.workflow.fit import AsNew, Fit
 
@@ -43,8 +43,7 @@ def plot_effects(
     -------
     matplotlib.figure.Figure
     """
-    if not isinstance(fit, Fit):
-        raise ValueError(f"plot_effects needs a Fit, as brm() gives, not {type(fit).__name__}.")
+    require_fit("plot_effects", fit)
     shares = np.unique(quantities.shares_and_scores(probs, None)[1])
     of, response = ["mean", *shares.tolist()], Subject.of(fit).design.response.column
     table = fit.effects(

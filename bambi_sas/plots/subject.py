@@ -19,6 +19,18 @@ from bambi_sas.workflow.fit import Fit, contents_of
 _PRIOR_DRAWS = 1000
 
 
+def require_fit(plot: str, fit: Any) -> None:
+    """Refuse anything but a `Fit`, for a plot that can't draw from a model's prior."""
+    if not isinstance(fit, Fit):
+        raise ValueError(f"{plot} needs a Fit, as brm() gives, not {type(fit).__name__}.")
+
+
+def require_unnamed_groups(new_groups: str) -> None:
+    """Refuse a ``new_groups`` that gives no one curve for the groups that a plot doesn't name."""
+    if new_groups not in (choices := ("population", "typical")):
+        raise _messages.unknown("new_groups", new_groups, choices)
+
+
 @dataclass(frozen=True)
 class Subject:
     """Draws, and the training rows if there are any."""

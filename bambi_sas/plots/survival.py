@@ -14,7 +14,7 @@ from bambi_sas.design.training import kept_rows, require_rows
 from bambi_sas.formula import frames
 from bambi_sas.plots import canvas, empirical
 from bambi_sas.plots.cohort import Cohort
-from bambi_sas.plots.subject import Subject
+from bambi_sas.plots.subject import Subject, require_fit
 from bambi_sas.posterior import imputations, predictors, quantities
 from bambi_sas.response.observations import STATUS_CODES
 from bambi_sas.workflow import calibration, visits
@@ -63,8 +63,7 @@ def plot_survival(
     -------
     matplotlib.figure.Figure
     """
-    if not isinstance(fit, Fit):
-        raise ValueError(f"plot_survival needs a Fit, as brm() gives, not {type(fit).__name__}.")
+    require_fit("plot_survival", fit)
     predictors.require_choice(new_groups)
     subject, probs = Subject.of(fit), np.r_[0.5, quantities.interval(ci_prob)]
     response = subject.design.response

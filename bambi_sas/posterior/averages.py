@@ -91,6 +91,12 @@ class Population:
         shares = np.bincount(copies, weights) / weights.sum()
         return cls(posterior, frame.iloc[first[shares > 0]], shares[shares > 0], new_groups)
 
+    def sampled(self, count: int) -> "Population":
+        """Return a systematic sample of so many rows, by their shares and in their order."""
+        chosen = np.searchsorted(self.shares.cumsum(), (np.arange(count) + 0.5) / count)
+        chosen, copies = np.unique(chosen, return_counts=True)
+        return replace(self, frame=self.frame.iloc[chosen], shares=copies / count)
+
     def mean(self, compute: Callable[[RowBatch], Any], for_moments: bool = False) -> np.ndarray:
         """Return the mean over the rows of each array that ``compute`` gives."""
 
@@ -194,11 +200,7 @@ class _Pooled(Law):
     def quantile(self, z: Any) -> np.ndarray:
         rows, response = self.rows, self.rows.posterior.design.response
         z = np.broadcast_to(z, (len(z), rows.posterior.size))
-        chosen = np.searchsorted(rows.shares.cumsum(), (np.arange(_ROUGH_ROWS) + 0.5) / _ROUGH_ROWS)
-        chosen, counts = np.unique(chosen, return_counts=True)
-        few = Population(
-            rows.posterior, rows.frame.iloc[chosen], counts / _ROUGH_ROWS, rows.new_groups
-        )
+        few = rows.sampled(_ROUGH_ROWS)
 
         def moments(batch: RowBatch) -> Any:
             predictive = batch.predictive

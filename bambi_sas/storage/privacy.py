@@ -68,10 +68,15 @@ def _require_no_individuals(design: Design, named: list[str]) -> None:
             )
 
 
+def people_in_rows(training: Training) -> np.ndarray:
+    """Return how many people each row describes: its count or, under sampling weights, 1 or 0."""
+    weights = training.observed.weights
+    return np.sign(weights) if np.any(weights % 1) else weights
+
+
 def _require_no_rare_levels(design: Design, training: Training, named: list[str]) -> None:
     """Refuse a coefficient that rests on a few rows: of a level, a cell or an indicator."""
-    scope, weights = design.scope(training.frame), training.observed.weights
-    counts = np.sign(weights) if np.any(weights % 1) else weights
+    scope, counts = design.scope(training.frame), people_in_rows(training)
     for term in design.terms:
         parts = dict(_partitions(term, scope))
         columns = [name for name in expressions.variables(*parts) if name in design.columns]

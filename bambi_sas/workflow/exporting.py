@@ -87,8 +87,7 @@ def _require_no_small_groups(design: Design, frame: pd.DataFrame) -> None:
 
 
 def _require_no_rare_levels(design: Design, training: Training, cells: pd.DataFrame) -> None:
-    weights = training.observed.weights
-    counts = pd.Series(np.sign(weights) if np.any(weights % 1) else weights)
+    counts = pd.Series(privacy.people_in_rows(training))
     for name in cells:
         if design.columns[name].levels or len(design.columns[name].marks) == 2:
             sizes = counts.groupby(training.frame[name].to_numpy()).sum()
@@ -111,7 +110,7 @@ def _caption(design: Design, frame: pd.DataFrame, new_groups: str, error: float)
     for name, grouping in design.groupings.items():
         if not grouping.is_in(scope):
             notes.append(f"Scores are for {whom} {name}.")
-        elif grouping.positions(grouping.groups(scope)[1]).min() < 0:
+        elif grouping.positions_in(scope).min() < 0:
             notes.append(f"For a {name} that the model has not seen, scores are for {whom} {name}.")
     notes.append(f"The largest error found in these z-scores, against the model's, is {error:.3f}.")
     return Caption(design.response.column, notes)

@@ -468,8 +468,9 @@ class Fit:
     ) -> Request:
         if data is None:
             copies = require_rows(self._training, "A call with no data").copies
-            own = (self._posterior, copies[0], None, new_groups, "weighted", None, as_new)
-            read = [visits.asked(*own)._replace(frame=each.frame) for each in copies]
+            predictors.require_choice(new_groups)
+            _, own, choice = visits.taken_as_new(self._posterior, new_groups, as_new)
+            read = [Asked(own, each.frame, choice) for each in copies]
             sources = [each.source for each in copies]
         else:
             sources = workflow.effects.copies_of(self._design, data)
