@@ -300,7 +300,7 @@ def test_a_table_that_cant_be_accurate_is_refused_and_nothing_is_written(tmp_pat
         ("missing/a.csv", {}, "a folder that exists"),
         ("a.csv", {"x": [0, np.nan]}, "missing in 'x'"),
         ("a.csv", {"f": "z"}, "Column 'f' has 'z'"),
-        ("a.csv", {"f": "rare"}, "Column 'f' has levels with under 5 rows.*'rare'"),
+        ("a.csv", {"f": "rare"}, "The term f has only 3 rows like f = 'rare'"),
         ("a.csv", {"g": "Ann"}, "Column 'g' has groups of under 10 rows.*'Ann'"),
         ("a.csv", {"g": "new"}, "Pass new_groups="),
     ],
@@ -312,3 +312,27 @@ def test_bad_input_and_what_would_describe_a_person_are_refused(name, changes, m
     with pytest.raises(ValueError, match=message):
         fit.export(tmp_path / name, pd.DataFrame({"x": [0, 1], "f": "a", "g": "A"} | changes))
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("term", "safe", "telling", "said"),
+    [
+        (
+            "f:h",
+            {"f": ["a", "b"], "h": ["v", "u"]},
+            {"f": ["a"], "h": ["u"]},
+            "f = 'a' and h = 'u'",
+        ),
+        ("dose", {"dose": [0.0]}, {"dose": [0.0, 0.1]}, "dose = 1"),
+    ],
+)
+def test_a_rare_cell_or_dose_is_refused_only_if_the_grid_shows_it(
+    term, safe, telling, said, tmp_path
+):
+    rows = linear_rows().assign(dose=0.0, h=lambda x: np.where(x.base > 1.5, "u", "v"))
+    rows.loc[rows.f == "a", "h"] = "v"
+    rows.loc[:2, ["f", "h"]], rows.loc[:2, "dose"] = ("a", "u"), [1.0, 2.0, 3.0]
+    fit = fit_at(f"y ~ 0 + {term}", rows, "gaussian", sigma=1, **{term: 1})
+    assert fit.export(tmp_path / "safe.csv", pd.DataFrame(safe)) < 0.02
+    with pytest.raises(ValueError, match=f"only 3 rows like {said}"):
+        fit.export(tmp_path / "telling.csv", pd.DataFrame(telling))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -68,29 +69,51 @@ def _require_no_individuals(design: Design, named: list[str]) -> None:
             )
 
 
-def people_in_rows(training: Training) -> np.ndarray:
-    """Return how many people each row describes: its count or, under sampling weights, 1 or 0."""
-    weights = training.observed.weights
-    return np.sign(weights) if np.any(weights % 1) else weights
+class Rare(NamedTuple):
+    """A coefficient that rests on a few rows: of a level, a cell or an indicator.
+
+    Attributes
+    ----------
+    term : Term
+    values : DataFrame
+        The columns that sort the rows into kinds, for each row that has any weight.
+    sizes : Series
+        The people in each row's kind.
+    """
+
+    term: Term
+    values: pd.DataFrame
+    sizes: pd.Series
+
+    def describe(self, row: int) -> str:
+        """Say that the kind of the row with this label is too small."""
+        values = self.values.loc[[row]].items()
+        level = " and ".join(f"{name} = {_messages.listing(x)}" for name, x in values)
+        return (
+            f"The term {self.term.name} has only {_messages.rows(int(self.sizes[row]))} like "
+            f"{level}, so its coefficient would give away their values."
+        )
+
+
+def rare_kinds(design: Design, training: Training) -> Iterator[Rare]:
+    """Yield each term that has a coefficient for under `LEAST_LEVEL_ROWS` people."""
+    scope, weights = design.scope(training.frame), training.observed.weights
+    counts = np.sign(weights) if np.any(weights % 1) else weights
+    for term in design.terms:
+        if parts := dict(_partitions(term, scope)):
+            columns = [name for name in expressions.variables(*parts) if name in design.columns]
+            sizes = pd.Series(counts).groupby(list(parts.values())).transform("sum")[counts > 0]
+            if sizes.min() < LEAST_LEVEL_ROWS:
+                yield Rare(term, training.frame[columns].reset_index(drop=True)[counts > 0], sizes)
 
 
 def _require_no_rare_levels(design: Design, training: Training, named: list[str]) -> None:
-    """Refuse a coefficient that rests on a few rows: of a level, a cell or an indicator."""
-    scope, counts = design.scope(training.frame), people_in_rows(training)
-    for term in design.terms:
-        parts = dict(_partitions(term, scope))
-        columns = [name for name in expressions.variables(*parts) if name in design.columns]
-        if not parts or set(columns) <= set(named):
-            continue
-        sizes = pd.Series(counts).groupby(list(parts.values())).transform("sum")[counts > 0]
-        if sizes.min() < LEAST_LEVEL_ROWS:
-            row = training.frame[columns].iloc[[sizes.idxmin()]]
-            level = " and ".join(f"{name} = {_messages.listing(row[name])}" for name in columns)
+    for rare in rare_kinds(design, training):
+        if not set(rare.values) <= set(named):
             raise ValueError(
-                f"The term {term.name} has only {_messages.rows(int(sizes.min()))} like "
-                f"{level}, so its coefficient would give away their values. Merge that level with "
-                f"another and fit again; or, if it may be shared, save with "
-                f"groups={list(dict.fromkeys(named + columns))!r}."
+                f"{rare.describe(int(rare.sizes.idxmin()))} Merge that level with another and fit "
+                f"again; or, if it may be shared, save with "
+                f"groups={list(dict.fromkeys([*named, *rare.values]))!r}."
             )
 
 

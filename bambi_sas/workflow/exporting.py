@@ -39,7 +39,7 @@ def export(
     cells, ranges = _extent(design, frame)
     _require_no_small_groups(design, frame)
     if training is not None:
-        _require_no_rare_levels(design, training, cells)
+        _require_no_rare_levels(design, training, frame)
     choice = predictors.predictive_choice(new_groups)
     # Opened first, so that a wrong path is refused before the work.
     with files.replacing(path) as file:
@@ -86,18 +86,24 @@ def _require_no_small_groups(design: Design, frame: pd.DataFrame) -> None:
             )
 
 
-def _require_no_rare_levels(design: Design, training: Training, cells: pd.DataFrame) -> None:
-    counts = pd.Series(privacy.people_in_rows(training))
-    for name in cells:
-        if design.columns[name].levels or len(design.columns[name].marks) == 2:
-            sizes = counts.groupby(training.frame[name].to_numpy()).sum()
-            rare = sizes.index[(sizes < privacy.LEAST_LEVEL_ROWS) & sizes.index.isin(cells[name])]
-            if len(rare):
-                raise ValueError(
-                    f"Column {name!r} has levels with under {privacy.LEAST_LEVEL_ROWS} rows, whose "
-                    f"curves would give away their values: {_messages.listing(rare)}. Leave them "
-                    "out of the grid, or merge them with others and fit again."
-                )
+def _require_no_rare_levels(design: Design, training: Training, grid: pd.DataFrame) -> None:
+    """Refuse a grid whose curves would show a coefficient that rests on a few rows."""
+    for rare in privacy.rare_kinds(design, training):
+        is_rare = rare.sizes < privacy.LEAST_LEVEL_ROWS
+        numbers = [name for name in rare.values if design.columns[name].is_continuous]
+        levels = [name for name in rare.values if name not in numbers]
+        is_shown = is_rare.copy()
+        if levels:
+            cells = pd.MultiIndex.from_frame(rare.values[levels])
+            is_shown &= cells.isin(pd.MultiIndex.from_frame(grid[levels]))
+        # A number that few have had, such as a dose, shows anywhere beyond the others' range.
+        usual = rare.values[~is_rare]
+        is_beyond = (not grid[x].between(usual[x].min(), usual[x].max()).all() for x in numbers)
+        if is_shown.any() and (levels or any(is_beyond)):
+            raise ValueError(
+                f"{rare.describe(int(is_shown.idxmax()))} Leave that out of the grid, or merge it "
+                "with another level and fit again."
+            )
 
 
 def _caption(design: Design, frame: pd.DataFrame, new_groups: str, error: float) -> Caption:
