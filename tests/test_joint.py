@@ -215,7 +215,8 @@ def test_fits_are_saved_even_if_their_correlation_cannot_be_learnt(tmp_path, mon
 
     fits = sas.fit_many("y ~ x", linear_rows(), ["y", "share"], family="gaussian", random_seed=1)
     monkeypatch.setattr(jointly, "training_scores", refuse)
-    fits.save(tmp_path / "fits.zip")
+    with pytest.warns(UserWarning, match="saved without what joint"):
+        fits.save(tmp_path / "fits.zip")
     assert list(sas.load(tmp_path / "fits.zip")) == ["y", "share"]
 
 

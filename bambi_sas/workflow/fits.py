@@ -1,6 +1,5 @@
 """`Fits`: many outcomes' fits, and what they do together."""
 
-import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
@@ -377,10 +376,12 @@ class Fits(Mapping[str, Fit]):
         errors = self.errors if data else withheld
 
         def joint() -> list[JointReference]:
-            # With the rows it can be learnt later. Where it can't be, the fits are still saved.
-            with contextlib.suppress(ValueError), _messages.collecting():
+            try:
+                # With the rows it can be learnt later.
                 return self._joint if data else self._references((None, progressbar))
-            return []
+            except ValueError as error:
+                _messages.warn(f"The fits are saved without what joint() needs. {error}")
+                return []
 
         shelves.write_archive(path, members(), errors, joint)
         rows = "the training rows" if data else "no training rows"

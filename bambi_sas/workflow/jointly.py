@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bambi_sas import _messages
+from bambi_sas.design.blocks import Correlated, Pooled
 from bambi_sas.design.design import Design
 from bambi_sas.distribution.composed import Average
 from bambi_sas.posterior import imputations, joint, predictors, quantities
@@ -99,7 +100,7 @@ def training_scores(fit: Fit, _: None) -> TrainingScores | None:
     weights = np.exp(log_p.min(axis=1, keepdims=True) - log_p)
     weights = np.minimum(weights, np.sqrt(posterior.size) * weights.mean(axis=1, keepdims=True))
     average = Average(weights.shape, -1, weights / weights.sum(axis=1, keepdims=True))
-    factors = sorted(design.groupings)
+    factors = sorted(name for name in design.groupings if _has_population(design, name))
     sets = [x for n in range(len(factors) + 1) for x in itertools.combinations(factors, n)]
     compute = predictors.over_groups(_middle_scores(observed), False)
     draws = (
@@ -107,6 +108,12 @@ def training_scores(fit: Fit, _: None) -> TrainingScores | None:
     )
     z = np.hstack([average.of_scores(each.clip(-_MOST_Z, _MOST_Z)) for each in draws])
     return TrainingScores(pd.DataFrame(z, keys[rows]), sets)
+
+
+def _has_population(design: Design, factor: str) -> bool:
+    """Say whether a factor's prior says what a new group of it is like."""
+    own = (block for block, (term, *_) in design.blocks.items() if term.plan.factor == factor)
+    return all(isinstance(block, Pooled | Correlated) for block in own)
 
 
 def learn(fits: Mapping[str, Fit], scores: Mapping[str, TrainingScores]) -> list[JointReference]:
