@@ -223,6 +223,16 @@ def test_a_funnel_is_found_though_few_draws_reach_its_neck(monkeypatch):
     assert fit.diagnostics.divergences == 0
 
 
+def test_straightening_moves_no_draw_under_a_positive_intercept():
+    data = leveraged_rows().eval("y = (y + 40) ** 2")
+    rows = training_rows(sas.bf("sqrt(y) ~ x", "sigma ~ x"), data)
+    plain = Density(of_rows(rows))
+    draws = np.random.default_rng(0).normal(size=(400, plain.size))
+    bent, moved = funnels.straightened(plain, plain.axes.position(draws), rows)
+    assert len(plain.target.positive) == 1 and not np.allclose(moved, draws)
+    np.testing.assert_allclose(bent.values(moved), plain.values(draws), atol=1e-8)
+
+
 def test_a_straightened_density_has_the_right_gradient_and_jacobian():
     rows = training_rows(sas.bf("y ~ s(x, k=5)", "sigma ~ s(x, k=5)"), leveraged_rows())
     target, rng = of_rows(rows), np.random.default_rng(0)

@@ -143,9 +143,13 @@ def straightened(
         return None
 
     def values_at(points: np.ndarray) -> np.ndarray:
-        return plain.values(plain.axes.coordinates(points))
+        """Return the values as `_linearised` has them: a positive one by its logarithm."""
+        values = plain.values(plain.axes.coordinates(points))
+        values[:, target.positive] = points[:, target.positive]
+        return values
 
-    suspects = rows[_least_certain(rows, name, values_at(positions)[:, : rows.size])]
+    coefficients = plain.inputs(plain.axes.coordinates(positions))[:, : rows.size]
+    suspects = rows[_least_certain(rows, name, coefficients)]
     locations, log_scales = (
         np.pad(suspects.matrix(parameter), [(0, 0), (0, plain.size - rows.size)])
         for parameter in ("mu", name)
@@ -153,6 +157,11 @@ def straightened(
     # What each location must be for its row's residual to be zero.
     responses = defaults.linked_response(design, suspects.observed)
     responses -= defaults.offset_of(design.terms_of("mu"), suspects.columns, len(responses))
+    # A positive coefficient, such as a square root's intercept, is taken along its tangent.
+    logs = positions[:, target.positive].mean(axis=0)
+    responses -= locations[:, target.positive] @ (np.exp(logs) * (1 - logs))
+    for matrix in (locations, log_scales):
+        matrix[:, target.positive] *= np.exp(logs)
     is_location = np.zeros(plain.size, bool)
     is_location[np.r_[*(at for term, at in rows.slices.items() if term.parameter == "mu")]] = True
 

@@ -52,7 +52,7 @@ class Target:
     levels : dict of int to str
         Where each intercept and constant parameter lies, and its `Role.meaning`.
     pools : Pools, optional
-        If every coefficient is linear in the position, given the SDs.
+        If every coefficient but the ``positive`` is linear in the position, given the SDs.
     to_inputs : tuple of Transform
         If a factor is integrated out, the steps from its log SDs and partial correlations to
         the covariance that the likelihood takes; and those to any monotone smooth's slopes.
@@ -60,6 +60,8 @@ class Target:
         If a term is monotone, how far each input may move where the position hardly moves it.
     bent : list of Bent
         The curves of any monotone smooths.
+    positive : ndarray
+        Where the coefficients lie that are sampled by their logarithms.
     """
 
     transforms: tuple[Transform, ...]
@@ -74,6 +76,7 @@ class Target:
     to_inputs: tuple[Transform, ...] = ()
     least_steps: np.ndarray | None = None
     bent: list[Bent] = field(default_factory=list)
+    positive: np.ndarray = field(default_factory=lambda: np.empty(0, int))
 
     @property
     def is_monotone(self) -> bool:
@@ -178,6 +181,7 @@ def of_rows(
         to_inputs=tuple(to_inputs),
         least_steps=_least_steps(rows, edges[len(inputs)]),
         bent=bent,
+        positive=positive,
     )
 
 
