@@ -44,8 +44,13 @@ def _has_lone_values(values: pd.Series) -> bool:
     return bool(max(low - least, most - high) > (high - low) / 3)
 
 
-def for_trend(design: Design, moment: str, values: pd.Series, is_curved: bool) -> str:
-    """Return the change that lets the mean, spread, skew, tails or zeros follow a covariate."""
+def for_trend(
+    design: Design, moment: str, values: pd.Series, is_curved: bool, *, is_bold: bool = False
+) -> str:
+    """Return the change that lets the mean, spread, skew, tails or zeros follow a covariate.
+
+    A bold one smooths the scale over lone values too, which may be hard to sample.
+    """
     column = str(values.name)
     roles, name = design.family.learnt, quote(column)
     parameters = [
@@ -58,7 +63,7 @@ def for_trend(design: Design, moment: str, values: pd.Series, is_curved: bool) -
     parameter, own = parameters[0], _curves(design, parameters[0], name)
     is_there = any(column in term.plan.variables for term in design.terms_of(parameter))
     may_bend = design.columns[column].is_continuous and (
-        moment == "mean" or not _has_lone_values(values)
+        moment == "mean" or is_bold or not _has_lone_values(values)
     )
     if not (may_bend and (is_curved or is_there)):
         if own and moment == "mean":

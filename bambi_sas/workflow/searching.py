@@ -206,18 +206,26 @@ class _Search:
             )
         # The forms that did best with fewer terms are the likeliest to overtake.
         order = sorted(forms, key=lambda x: -self.scores.get(_in_form(start, x), Score()).total)
-        is_swept = False
+        typed, is_swept = self.best, False
         while len(self.scores) < self.most:
             count = len(self.scores)
             self._add_terms(self.most - min(len(forms) - 1, 3))
             if not is_swept:
-                best, is_swept = self.best, True
-                with _messages.collecting():
-                    sweeps = _sweeps(*parts_of(self._model(best)))
-                self.screen([self._changed(best, *each) for each in sweeps])
+                # A tensor product's curves are coarse, so the steps so far may have led astray.
+                self.screen([*self._swept(typed), *self._swept(self.best)])
+                is_swept = True
             self.screen([_in_form(self.best, form) for form in order[:4]])
             if len(self.scores) == count:
-                return
+                break
+        # Last, so that the same model without these smooths is there to fall back on.
+        if _smooths(*self.best.formulas[1:]):
+            self.screen(self._swept(self.best, is_bold=True)[1:])
+
+    def _swept(self, start: Candidate, *, is_bold: bool = False) -> list[Candidate]:
+        with _messages.collecting():
+            return [
+                self._changed(start, *x) for x in _sweeps(*parts_of(self._model(start)), is_bold)
+            ]
 
     def _add_terms(self, limit: int) -> None:
         """Take the steps that the residuals propose, several at a time, while LOO improves."""
@@ -225,11 +233,15 @@ class _Search:
         while len(self.scores) < limit:
             best = self.best
             room = _MOST_NEW_SMOOTHS + _smooths(*self.first[0].formulas) - _smooths(*best.formulas)
-            steps = _compatible([x for x in self.scores[best].steps if x not in tried], room)
+            steps = _compatible(
+                [x for x in self.scores[best].steps if x not in tried], max(room, 0)
+            )
             if not steps:
                 return
             fewer = steps[: (len(steps) + 1) // 2]
-            self.screen([self._changed(best, *each) for each in (steps, fewer)])
+            self.screen(new := [self._changed(best, *each) for each in (steps, fewer)])
+            if all(self.scores.get(x, Score()).elpd is None for x in new):
+                return
             if self.best == best:
                 tried.update(fewer)
 
@@ -277,12 +289,13 @@ class _Search:
 
     def winner(self) -> Fit:
         """Fit the simplest model that LOO can't tell from the best, of those that are clean."""
-        scores, most_smooths = dict(self.scores), np.inf
-        for _ in range(_MOST_FULL_FITS):
+        scores, most_smooths = dict(self.scores), {x.family: np.inf for x in self.scores}
+        for turn in range(_MOST_FULL_FITS):
             usable = {
                 x: score
                 for x, score in scores.items()
-                if not score.note and (_smooths(*x.formulas) <= most_smooths or x in self.first)
+                if not score.note
+                and (_smooths(*x.formulas) <= most_smooths[x.family] or x in self.first)
             }
             if not usable:
                 break
@@ -303,14 +316,16 @@ class _Search:
             # Its likes would fail alike, and as slowly. A curved scale is the usual cause.
             plainer = _straightened(chosen, self.first[0])
             self.screen([plainer])
-            scores, most_smooths = self.scores | scores, _smooths(*plainer.formulas)
-            if plainer == chosen:
-                most_smooths = most_smooths * 2 // 3
+            scores, smooths = self.scores | scores, _smooths(*chosen.formulas)
+            most_smooths[chosen.family] = smooths - 1
+            if turn:
+                most = min(_smooths(*plainer.formulas), smooths * 2 // 3)
+                most_smooths = dict.fromkeys(most_smooths, most)
         notes = [score.note for score in scores.values() if score.elpd is not None and score.note]
         raise ValueError(f"None of the best candidates gave a clean fit. {notes[0]}")
 
 
-def _sweeps(design: Design, training: Training | None) -> tuple[list[str], ...]:
+def _sweeps(design: Design, training: Training | None, is_bold: bool) -> tuple[list[str], ...]:
     """Return the changes that make the location additive in smooths; and the scale too.
 
     With few rows, bends that no one test can show may still add up.
@@ -321,7 +336,10 @@ def _sweeps(design: Design, training: Training | None) -> tuple[list[str], ...]:
         return ()
 
     def steps(moment: str, columns: list[pd.Series]) -> list[str]:
-        found = (remedies.for_trend(design, moment, x, x.nunique() > 10) for x in columns)
+        found = (
+            remedies.for_trend(design, moment, x, x.nunique() > 10, is_bold=is_bold)
+            for x in columns
+        )
         return [step for step in found if "~" in step and not step.endswith("k=40)")]
 
     numbers = [x for x in columns if design.columns[str(x.name)].is_continuous]
