@@ -1,10 +1,13 @@
 """Judge `Fit.check` and `search`: ``checks.py PART``.
 
 ``held-out`` needs NGBoost (``uv run --with ngboost``). Its ``--tables`` is a folder of more data
-sets, each with the response ``y`` and NGBoost's log score ``ngboost``.
+sets, each with the response ``y`` and NGBoost's log score ``ngboost``. With ``--rscript``, it
+also scores gamlss and mgcv.
 """
 
 import argparse
+import io
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +36,6 @@ REAL = {
     ("carData", "Salaries"): "salary rank discipline sex",
     ("carData", "UN"): "infantMortality ppgdp fertility pctUrban",
     ("palmerpenguins", "penguins"): "body_mass_g flipper_length_mm bill_depth_mm species sex",
-    # Those from here on were added once the rules were fixed.
     ("AER", "PSID7682"): "wage experience weeks education gender union occupation",
     ("AER", "CollegeDistance"): "score unemp wage distance gender ethnicity fcollege",
     ("causaldata", "close_college"): "lwage educ exper black south smsa nearc4",
@@ -52,6 +54,19 @@ REAL = {
     ("datasets", "quakes"): "stations mag depth lat long",
     ("mosaicData", "Galton"): "height father mother sex nkids",
     ("wooldridge", "wage2"): "wage educ exper tenure IQ married urban",
+    # The search's rules were chosen without those from here on.
+    ("ggplot2", "mpg"): "hwy displ cyl year drv",
+    ("modeldata", "Sacramento"): "price sqft beds baths latitude longitude",
+    ("wooldridge", "sleep75"): "sleep totwrk age educ male yngkid",
+    ("wooldridge", "ceosal2"): "salary sales mktval ceoten age",
+    ("wooldridge", "mlb1"): "salary years gamesyr bavg hrunsyr",
+    ("Ecdat", "BudgetUK"): "wfood totexp income age children",
+    ("MASS", "nlschools"): "lang IQ GS SES COMB",
+    ("datasets", "ChickWeight"): "weight Time Diet",
+    ("survival", "flchain"): "kappa age sex creatinine mgus",
+    ("survival", "pbc"): "chol age sex bili albumin",
+    ("MASS", "Pima.te"): "glu bmi age bp skin",
+    ("AER", "CPS1988"): "wage education experience ethnicity smsa parttime",
 }
 
 
@@ -155,6 +170,13 @@ def additive(data: pd.DataFrame) -> sas.Fit:
     return max(fits, key=lambda fit: fit.loo().elpd)
 
 
+def in_r(rscript: str, data: pd.DataFrame) -> pd.DataFrame:
+    """Return the held-out scores of gamlss and mgcv."""
+    command = [rscript, Path(__file__).with_name("additive_peers.R")]
+    said = subprocess.check_output(command, input=data.to_csv(index=False), text=True)
+    return pd.read_csv(io.StringIO(said))
+
+
 def held_out(options: argparse.Namespace) -> None:
     """Score every third row. All scores are densities, since NGBoost's are."""
     sets, found = {path.stem: pd.read_csv(path) for path in options.tables.glob("*.csv")}, {}
@@ -166,6 +188,7 @@ def held_out(options: argparse.Namespace) -> None:
         peers = {"NGBoost": data.pop("ngboost")[is_held] if "ngboost" in data else None}
         peers["NGBoost"] = ngboost(data, is_held) if peers["NGBoost"] is None else peers["NGBoost"]
         peers["additive"] = additive(data[~is_held]).log_score(data[is_held])
+        peers |= dict(in_r(options.rscript, data)) if options.rscript else {}
         formula, rows = "exact(y) ~ " + " + ".join(data.columns[1:]), data[~is_held]
         fit, seconds = timed(lambda: sas.search(formula, rows, progressbar=False))  # noqa: B023
         found[name] = {"rows": len(rows), "covariates": data.shape[1] - 1, "seconds": seconds}
@@ -185,6 +208,7 @@ if __name__ == "__main__":
     parser.add_argument("part", choices=parts)
     parser.add_argument("--seed", type=int, default=2027)
     parser.add_argument("--tables", type=Path, default=Path("tables"))
+    parser.add_argument("--rscript", help="an Rscript that has gamlss and mgcv")
     parser.add_argument("--only", nargs="*")
     quiet()
     parts[(options := parser.parse_args()).part](options)
