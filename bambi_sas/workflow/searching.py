@@ -29,9 +29,9 @@ from bambi_sas.workflow.residuals import Residuals, covariates_of
 _SCREENING = {"chains": 2, "draws": 200, "tune": 120, "retries": False, "cores": 1}
 # A step is worth a try on less evidence than a finding takes.
 _PROPOSING = checking.Strictness(0.25, 0.001)
-_MOST_STEPS_AT_ONCE, _MOST_FULL_FITS, _MOST_NEW_SMOOTHS = 5, 6, 6
+_MOST_STEPS_AT_ONCE, _MOST_FAILED_STEPS, _MOST_FULL_FITS, _MOST_NEW_SMOOTHS = 5, 2, 6, 6
 _MOST_R_HAT, _MOST_DIVERGENCES = 1.12, 3
-_MOST_SWEPT_ROWS, _MOST_SWEPT_COVARIATES = 1000, 8
+_FEW_ROWS, _MOST_SWEPT_COVARIATES = 1000, 8
 # LOO can't tell two models apart within the first difference; and within the second, unless it is
 # a standard error. A greater one may rest on a few rows, but those rows are real.
 _NO_DIFFERENCE, _CLEAR_DIFFERENCE = 4.0, 10.0
@@ -211,15 +211,22 @@ class _Search:
             count = len(self.scores)
             self._add_terms(self.most - min(len(forms) - 1, 3))
             if not is_swept:
-                # A tensor product's curves are coarse, so the steps so far may have led astray.
-                self.screen([*self._swept(typed), *self._swept(self.best)])
-                is_swept = True
+                # The steps so far may have led astray: a tensor product's curves are coarse.
+                additive, is_swept = self._swept(typed), True
+                if self._has_few_rows:
+                    additive += [_in_form(x, form) for x in additive[1:] for form in order[1:2]]
+                    additive += self._swept(self.best)
+                self.screen(additive[::-1])
             self.screen([_in_form(self.best, form) for form in order[:4]])
             if len(self.scores) == count:
                 break
         # Last, so that the same model without these smooths is there to fall back on.
-        if _smooths(*self.best.formulas[1:]):
+        if self._has_few_rows and _smooths(*self.best.formulas[1:]):
             self.screen(self._swept(self.best, is_bold=True)[1:])
+
+    @property
+    def _has_few_rows(self) -> bool:
+        return len(self.data[0]) <= _FEW_ROWS
 
     def _swept(self, start: Candidate, *, is_bold: bool = False) -> list[Candidate]:
         with _messages.collecting():
@@ -230,7 +237,8 @@ class _Search:
     def _add_terms(self, limit: int) -> None:
         """Take the steps that the residuals propose, several at a time, while LOO improves."""
         tried: set[str] = set()
-        while len(self.scores) < limit:
+        failures = 0
+        while len(self.scores) < limit and failures < _MOST_FAILED_STEPS:
             best = self.best
             room = _MOST_NEW_SMOOTHS + _smooths(*self.first[0].formulas) - _smooths(*best.formulas)
             steps = _compatible(
@@ -240,8 +248,7 @@ class _Search:
                 return
             fewer = steps[: (len(steps) + 1) // 2]
             self.screen(new := [self._changed(best, *each) for each in (steps, fewer)])
-            if all(self.scores.get(x, Score()).elpd is None for x in new):
-                return
+            failures += all(self.scores.get(x, Score()).elpd is None for x in new)
             if self.best == best:
                 tried.update(fewer)
 
@@ -328,11 +335,11 @@ class _Search:
 def _sweeps(design: Design, training: Training | None, is_bold: bool) -> tuple[list[str], ...]:
     """Return the changes that make the location additive in smooths; and the scale too.
 
-    With few rows, bends that no one test can show may still add up.
+    Bends that no one test can show may still add up.
     """
     assert training is not None
     columns = [training.frame[name] for name in covariates_of(design)]
-    if design.rows > _MOST_SWEPT_ROWS or len(columns) > _MOST_SWEPT_COVARIATES:
+    if len(columns) > _MOST_SWEPT_COVARIATES:
         return ()
 
     def steps(moment: str, columns: list[pd.Series]) -> list[str]:
