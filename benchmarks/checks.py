@@ -54,16 +54,18 @@ REAL = {
     ("datasets", "quakes"): "stations mag depth lat long",
     ("mosaicData", "Galton"): "height father mother sex nkids",
     ("wooldridge", "wage2"): "wage educ exper tenure IQ married urban",
+    ("wooldridge", "mlb1"): "salary years gamesyr bavg hrunsyr",
+    ("survival", "flchain"): "kappa age sex creatinine mgus",
     # The search's rules were chosen without those from here on.
     ("ggplot2", "mpg"): "hwy displ cyl year drv",
     ("modeldata", "Sacramento"): "price sqft beds baths latitude longitude",
     ("wooldridge", "sleep75"): "sleep totwrk age educ male yngkid",
     ("wooldridge", "ceosal2"): "salary sales mktval ceoten age",
-    ("wooldridge", "mlb1"): "salary years gamesyr bavg hrunsyr",
+    ("wooldridge", "bwght2"): "bwght mage npvis cigs male",
     ("Ecdat", "BudgetUK"): "wfood totexp income age children",
     ("MASS", "nlschools"): "lang IQ GS SES COMB",
     ("datasets", "ChickWeight"): "weight Time Diet",
-    ("survival", "flchain"): "kappa age sex creatinine mgus",
+    ("openintro", "ncbirths"): "weight weeks mage gained habit gender",
     ("survival", "pbc"): "chol age sex bili albumin",
     ("MASS", "Pima.te"): "glu bmi age bp skin",
     ("AER", "CPS1988"): "wage education experience ethnicity smsa parttime",
@@ -158,7 +160,7 @@ def ngboost(data: pd.DataFrame, is_held: np.ndarray) -> np.ndarray:
 
 
 def additive(data: pd.DataFrame) -> sas.Fit:
-    """Return the best by LOO of five recipes with no interactions."""
+    """Return the best by LOO of five recipes with no interactions, of those whose chains agree."""
     is_smooth = {n: x.dtype.kind in "if" and x.nunique() > 10 for n, x in data.items() if n != "y"}
     terms = " + ".join(f"s({name})" if smooth else name for name, smooth in is_smooth.items())
     recipes = [([f"exact(y) ~ {terms}", f"sigma ~ {terms}"], "bct")]
@@ -167,7 +169,7 @@ def additive(data: pd.DataFrame) -> sas.Fit:
     fits = []
     for formulas, family in recipes:
         fits.append(brm(formulas, data, family, retries=False, chains=2, draws=500))
-    return max(fits, key=lambda fit: fit.loo().elpd)
+    return max(fits, key=lambda fit: (fit.diagnostics.r_hat < 1.1, fit.loo().elpd))
 
 
 def in_r(rscript: str, data: pd.DataFrame) -> pd.DataFrame:
