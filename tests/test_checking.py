@@ -130,6 +130,8 @@ def test_a_search_finds_a_transform_a_spread_and_an_interaction_and_keeps_every_
     data = DATA.assign(y=y, idle=np.random.default_rng(3).normal(size=400))
     fit = sas.search("y ~ x + g + idle", data, family="gaussian", progressbar=False)
     assert chosen(fit).formula == "log(y) ~ x + g + idle + x:g; sigma ~ g"
+    # The additive model is tried too, wherever the steps have led.
+    assert "log(y) ~ g + s(x) + s(idle)" in list(fit.candidates.formula)
     again = brm(sas.bf(*chosen(fit).formula.split("; ")), data, family="gaussian")
     assert again.loo().elpd == pytest.approx(fit.loo().elpd, abs=1)
 
